@@ -1,0 +1,40 @@
+# A frozen DINOv2 ViT-S, whose features and regions are computed once and cached.
+VERSION: 2
+SEED: 0
+MODEL:
+  BACKBONE:
+    NAME: TimmBackbone
+  TIMM:
+    NAME: vit_small_patch14_reg4_dinov2.lvd142m
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  PROPOSAL_GENERATOR:
+    NAME: PrecomputedProposals
+  ROI_HEADS:
+    IN_FEATURES: [features]
+    NMS_THRESH_TEST: 0.3
+    SCORE_THRESH_TEST: 0.0
+INPUT:
+  FORMAT: RGB
+  RANDOM_FLIP: none
+DATASETS:
+  TRAIN: ("voc_2007_trainval",)
+  TEST: ("voc_2007_test",)
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 300
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_SHARE: 0.1
+  WARMUP_FACTOR: 0.04
+  IMS_PER_BATCH: 4
+  MAX_ITER: 0
+  EPOCHS: 3.0
+  MIN_ITER: 600
+  MAX_GRADIENT_NORM: 5.0
+  CHECKPOINT_PERIOD: 500
+WSOD:
+  FROZEN_BACKBONE: True

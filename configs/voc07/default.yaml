@@ -1,0 +1,34 @@
+# WCCN's location and segmentation stages, saliency-guided seeds, then a weak head with the refinement branch.
+_BASE_: ../Base-DINOv2.yaml
+MODEL:
+  META_ARCHITECTURE: WCCN
+  ROI_HEADS:
+    NAME: SaliencyROIHeads
+  ROI_BOX_HEAD:
+    NAME: ContextBoxEncoder
+    POOLER_RESOLUTION: 6
+    NUM_FC: 2
+    FC_DIM: 512
+WSOD:
+  STAGED: True
+  LOCATION:
+    POOLING: log_mean_exp
+    SPREAD_SHARPNESS: 8.0
+    TOKEN_SHARE: 0.33
+  SEGMENTATION:
+    ENABLED: True
+    TOKEN_SHARE: 0.2
+  SEEDS:
+    SNAP: True
+    AVERAGE_BOXES: True
+    MAX_INSTANCES: 8
+  HEAD:
+    LOSS_WEIGHT: 0.1
+    SAMPLES: 24
+    MIRROR_FEATURES: True
+  SALIENCY:
+    SUBNETWORK: False
+  REFINEMENT:
+    ENABLED: True
+    CLONE_PROBABILITY: 0.5
+    SECOND_LOOK: 100

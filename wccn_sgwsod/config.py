@@ -1,0 +1,216 @@
+"""The extension's config keys, and loading a config safely."""
+
+import difflib
+from collections.abc import Collection, Iterator, Sequence
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from .compat import MAIN_ONLY_KEYS
+from .errors import InputError
+from .hardware import best_device
+
+CONFIGS = Path(__file__).with_name("configs")
+DEFAULT_CONFIG = CONFIGS / "voc07" / "default.yaml"
+RUN_CONFIG = "config.yaml"
+FORMAT_VERSION = 1  # of run folders and checkpoints
+
+
+def add_wsod_config(cfg: CfgNode) -> None:
+    """Add every key. What goes beyond the papers is off here; configs/voc07/default.yaml turns it on."""
+    cfg.MODEL.DEVICE = best_device()
+    cfg.WSOD = CfgNode()
+    _add_data(cfg.WSOD)
+    _add_backbone(cfg)
+    _add_solver(cfg)
+    _add_map_stages(cfg.WSOD)
+    _add_heads(cfg.WSOD)
+
+
+def _add_data(wsod: CfgNode) -> None:
+    wsod.FORMAT_VERSION = FORMAT_VERSION
+    wsod.CLASS_NAMES = []  # filled in from the training data, with MODEL.ROI_HEADS.NUM_CLASSES
+    wsod.PSEUDO_LABELS = ""  # the COCO file that Fast R-CNN trains on
+
+    wsod.DATA = CfgNode()
+    wsod.DATA.ROOT = ""  # `wsod fit`'s DATA; if set, it replaces DATASETS.TRAIN and TEST
+    wsod.DATA.TAGS = ""
+    wsod.DATA.SPLIT = ""
+    wsod.DATA.FINGERPRINT = ""  # filled in: a hash of the training images and their labels
+
+    wsod.LONG_SIDE = 592  # of the network's input, in pixels; both sides are rounded to the backbone's stride
+    wsod.TRAIN_LONG_SIDES = ()  # if not empty, training draws one of these for each image
+
+    wsod.REGIONS = CfgNode()
+    wsod.REGIONS.LONG_SIDE = 500  # superpixels are found at this size
+    wsod.REGIONS.CELL = 12  # the side of a superpixel
+    wsod.REGIONS.COUNT = 600  # proposals per image; DATASETS.PRECOMPUTED_PROPOSAL_TOPK_* cut them for the heads
+
+
+def _add_backbone(cfg: CfgNode) -> None:
+    cfg.MODEL.TIMM = CfgNode()
+    cfg.MODEL.TIMM.NAME = "vit_small_patch14_reg4_dinov2.lvd142m"
+    cfg.MODEL.TIMM.PRETRAINED = True
+    cfg.MODEL.TIMM.FOLDER = ""  # read model.safetensors from here instead of the hub
+    cfg.MODEL.TIMM.MAX_STRIDE = 16  # a network with several strides gives its deepest map within this one
+    cfg.WSOD.FROZEN_BACKBONE = False
+    cfg.WSOD.PRECISION = "auto"  # "bf16", "fp32", or bf16 where the hardware has it
+
+
+def _add_solver(cfg: CfgNode) -> None:
+    cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
+    cfg.SOLVER.EPOCHS = 0.0  # with MAX_ITER 0, the length of training
+    cfg.SOLVER.MIN_ITER = 1  # a floor under EPOCHS, for small data sets
+    cfg.SOLVER.WARMUP_SHARE = 0.0  # if positive, replaces WARMUP_ITERS
+    cfg.SOLVER.MAX_GRADIENT_NORM = 0.0  # over the whole model; CLIP_GRADIENTS acts on each parameter alone
+    cfg.SOLVER.IMS_PER_PASS = 0  # if positive, a process takes its batch in parts of this size and adds the gradients
+    cfg.WSOD.STAGED = False  # train WCCN's stages one after another instead of jointly
+
+
+def _map_stage(ims_per_batch: int, epochs: float) -> CfgNode:
+    stage = CfgNode()
+    stage.LOSS_WEIGHT = 1.0
+    stage.TOKEN_SHARE = 1.0  # the share of each feature map's cells that a training step looks at
+    # With WSOD.STAGED, these replace the SOLVER keys of the same names during this stage.
+    stage.SOLVER = CfgNode(
+        {"BASE_LR": 3e-3, "IMS_PER_BATCH": ims_per_batch, "EPOCHS": epochs, "MIN_ITER": 300, "MAX_ITER": 0}
+    )
+    return stage
+
+
+def _add_map_stages(wsod: CfgNode) -> None:
+    wsod.LOCATION = _map_stage(ims_per_batch=8, epochs=4.0)
+    wsod.LOCATION.POOLING = "average"  # "max" or "log_mean_exp"
+    wsod.LOCATION.SPREAD_SHARPNESS = 0.0  # if positive, maps spread to similar cells by softmax(this * cosine)
+
+    wsod.SEGMENTATION = _map_stage(ims_per_batch=16, epochs=3.0)
+    wsod.SEGMENTATION.ENABLED = False
+    wsod.SEGMENTATION.HIDDEN = 256
+    wsod.SEGMENTATION.THRESHOLDS = (0.25, 0.4)  # of the location map: background below, object above
+
+    wsod.SEEDS = CfgNode()
+    wsod.SEEDS.SNAP = False  # pull the maps to colour edges
+    wsod.SEEDS.AVERAGE_BOXES = False  # a weighted mean of the good proposals instead of the best one
+    wsod.SEEDS.MAX_INSTANCES = 1  # per image and class
+    wsod.SEEDS.BAG_SIZE = 10  # proposals per instance in WCCN's bag
+
+
+def _add_heads(wsod: CfgNode) -> None:
+    wsod.HEAD = CfgNode()
+    wsod.HEAD.LOSS_WEIGHT = 1.0  # of the weak head's own losses: WCCN's lambda
+    wsod.HEAD.SAMPLES = 0  # if positive, a two-stream head that has seeds trains on them and this many others
+    wsod.HEAD.MIRROR_FEATURES = False  # mirror feature maps at random in training
+
+    # MODEL.ROI_BOX_HEAD.NAME "ContextBoxEncoder"; it also reads POOLER_RESOLUTION, NUM_FC and FC_DIM there.
+    wsod.CONTEXT = CfgNode()
+    wsod.CONTEXT.NECK = (128, 48)  # the widths of a 1x1 and a 3x3 convolution
+    wsod.CONTEXT.MARGIN = 0.25  # on each side, as a share of the box
+
+    wsod.SALIENCY = CfgNode()
+    wsod.SALIENCY.SEED_LOSS_WEIGHT = 0.1  # SGWSOD's lambda_1
+    wsod.SALIENCY.SUBNETWORK = True
+    wsod.SALIENCY.HIDDEN = 512
+    wsod.SALIENCY.LOSS_WEIGHT = 1.0  # SGWSOD's lambda_2
+
+    wsod.REFINEMENT = CfgNode()
+    wsod.REFINEMENT.ENABLED = False
+    wsod.REFINEMENT.SAMPLES = 72  # boxes per image and step
+    wsod.REFINEMENT.IOU_RAMP = (0.35, 0.75)  # a box's target rises from 0 to 1 over these IoUs with a seed
+    wsod.REFINEMENT.REGRESSION_WEIGHT = 0.4
+    wsod.REFINEMENT.CLONE_PROBABILITY = 0.0  # of setting copies of a seed beside it, which teaches splitting groups
+    wsod.REFINEMENT.SECOND_LOOK = 0  # at test, this many of the best boxes are scored again on the mirrored map
+
+
+def trains_from_cache(cfg: CfgNode) -> bool:
+    """Whether every training step would compute the same features for an image."""
+    return cfg.WSOD.FROZEN_BACKBONE and not cfg.WSOD.TRAIN_LONG_SIDES and cfg.INPUT.RANDOM_FLIP == "none"
+
+
+def flatten(cfg: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf under its dotted name."""
+    for name, value in cfg.items():
+        if isinstance(value, CfgNode):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def load_config(file: Path, overrides: Sequence[str] = ()) -> CfgNode:
+    """Detectron2's and our defaults, then a file, then KEY VALUE pairs. No tag in the file can run code."""
+    cfg = get_cfg()
+    add_wsod_config(cfg)
+    if not file.is_file():
+        raise InputError(f"there is no config file {file}")
+    try:
+        stored = CfgNode(CfgNode.load_yaml_with_base(str(file), allow_unsafe=False))
+        cfg.merge_from_other_cfg(_quote_texts(stored, cfg))
+    except (KeyError, ValueError, TypeError, AttributeError, AssertionError, yaml.YAMLError) as error:
+        raise InputError(f"{file}: {error.args[0] if isinstance(error, KeyError) else error}") from error
+    if len(overrides) % 2:
+        raise InputError(f"settings come in KEY VALUE pairs, but got: {' '.join(overrides)}")
+    for key, text in zip(overrides[::2], overrides[1::2], strict=True):
+        _override(cfg, key, text)
+    if cfg.WSOD.FORMAT_VERSION > FORMAT_VERSION:
+        raise InputError(f"{file} was written by a newer version of wccn_sgwsod; upgrade to read it")
+    return cfg
+
+
+def _quote_texts(stored: CfgNode, known: CfgNode) -> CfgNode:
+    """yacs reads each string as Python where it can, and would then refuse a folder that is called 2007."""
+    for name, value in stored.items():
+        if isinstance(value, CfgNode) and isinstance(known.get(name), CfgNode):
+            _quote_texts(value, known[name])
+        elif isinstance(known.get(name), str) and isinstance(value, str | int):
+            stored[name] = repr(str(value))
+        elif isinstance(known.get(name), float) and type(value) is int:
+            stored[name] = float(value)
+    return stored
+
+
+def _override(cfg: CfgNode, key: str, text: str) -> None:
+    known = dict(flatten(cfg))
+    if key not in known:
+        close = difflib.get_close_matches(key.upper(), known, n=1)
+        raise InputError(f"unknown config key {key}" + (f"; did you mean {close[0]}?" if close else ""))
+    # yacs reads each value as Python and then insists on the type: a folder 2007 or a rate of 1 would fail.
+    literal = text
+    if isinstance(known[key], str):
+        literal = repr(text)
+    elif isinstance(known[key], bool):
+        literal = text.capitalize()
+    elif isinstance(known[key], float) and text.isdecimal():
+        literal = f"{text}.0"
+    try:
+        cfg.merge_from_list([key, literal])
+    except (ValueError, AssertionError) as error:
+        raise InputError(f"{key} takes a value like {known[key]!r}, not {text!r}") from error
+
+
+def dump_config(cfg: CfgNode) -> str:
+    """YAML with every key, so that later defaults cannot change it, but for those that tie it to this machine."""
+    cfg, defaults = cfg.clone(), dict(flatten(get_cfg()))
+    current = dict(flatten(cfg))
+    for key in ["MODEL.DEVICE", *(key for key in MAIN_ONLY_KEYS if key in current and current[key] == defaults[key])]:
+        parent, _, name = key.rpartition(".")
+        del (attrgetter(parent)(cfg) if parent else cfg)[name]
+    return cfg.dump()
+
+
+def with_classes(cfg: CfgNode, class_names: Sequence[str]) -> CfgNode:
+    """A copy of a config for a model of these classes."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.WSOD.CLASS_NAMES = list(class_names)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(class_names)
+    return cfg
+
+
+def choose(cfg: CfgNode, key: str, options: Collection[str]) -> str:
+    """The value of a key that must be one of a few names."""
+    value = attrgetter(key)(cfg)
+    if value not in options:
+        raise InputError(f"{key} must be one of {', '.join(sorted(options))}, not {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""From folders and tables to what a model takes: readers, the cache and the mapper."""

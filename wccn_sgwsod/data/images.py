@@ -1,0 +1,51 @@
+"""Image files that are known to decode, as Detectron2's data set dicts."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..errors import InputError, listing
+from ..fileio import ImageInfo, probe_image
+from ..hardware import parallel_map
+from ..ops.boxes import Size
+
+# One image: `file_name`, `image_id`, `height` and `width` as in Detectron2; `name`, its path below the image
+# folder; `digest`, the hash of its bytes; and for training either `tags` or, for Fast R-CNN, `annotations`.
+Record = dict[str, Any]
+
+
+def _probe(path: Path) -> ImageInfo | InputError:
+    try:
+        return probe_image(path)
+    except InputError as error:
+        return error
+
+
+def probe_images(folder: Path, names: list[str]) -> tuple[list[Record], list[str]]:
+    """A record for each image that can be read, and a message for each other."""
+    infos = list(parallel_map(_probe, [folder / name for name in names], "Checking images"))
+    records = [
+        {"file_name": str(folder / name), "name": name, "image_id": number, **info._asdict()}
+        for number, (name, info) in enumerate(zip(names, infos, strict=True), start=1)
+        if isinstance(info, ImageInfo)
+    ]
+    return records, [str(info) for info in infos if isinstance(info, InputError)]
+
+
+def make_records(folder: Path, names: list[str]) -> list[Record]:
+    """A record for each image, or one error that names all the files that cannot be read."""
+    records, faults = probe_images(folder, names)
+    if faults:
+        raise InputError(f"{len(faults)} of {len(names)} images cannot be used:{listing(faults)}")
+    return records
+
+
+def network_input(image: np.ndarray, size: Size, channel_order: str) -> Tensor:
+    """An RGB image as 3 x H x W pixels at `size`, in the order that INPUT.FORMAT names."""
+    resized = np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.BICUBIC))
+    pixels = torch.from_numpy(resized).permute(2, 0, 1)
+    return pixels if channel_order == "RGB" else pixels.flip(0)

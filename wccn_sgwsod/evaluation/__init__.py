@@ -1,0 +1,1 @@
+"""Scoring boxes against true ones. Nothing here is seen by training."""

@@ -1,0 +1,1 @@
+"""Using a trained model: detections, pseudo labels and pictures."""

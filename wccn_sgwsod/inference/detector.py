@@ -1,0 +1,102 @@
+"""A trained run as a function from images to boxes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+from PIL import Image
+
+from ..checkpoint import FINAL_CHECKPOINT, StrictCheckpointer, read_checkpoint
+from ..config import RUN_CONFIG, load_config, with_classes
+from ..data.cache import ImageAnalyzer
+from ..data.mapper import proposal_inputs
+from ..errors import InputError
+from ..fileio import read_image, upright_rgb
+from ..hardware import parallel_map
+from ..modeling import build_detector
+
+DEFAULT_SCORE_THRESHOLD = 0.01
+
+Picture = str | os.PathLike | Image.Image | np.ndarray
+
+
+def _pixels(image: Picture) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image))
+    if isinstance(image, np.ndarray):
+        shaped = image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))
+        if not shaped or image.dtype != np.uint8 or not image.size:
+            raise InputError(
+                f"an array must be uint8 and H x W, H x W x 3 (RGB) or H x W x 4, not {image.dtype} {image.shape}"
+            )
+        image = Image.fromarray(image)
+    if not isinstance(image, Image.Image):
+        raise InputError(f"an image must be a path, a PIL image or a NumPy array, not {type(image).__name__}")
+    return upright_rgb(image)
+
+
+class Detector:
+    """Boxes for images, from a weak model or a retrained Fast R-CNN.
+
+    >>> detector = Detector.load("run")
+    >>> instances = detector("photo.jpg")
+    >>> [detector.class_names[index] for index in instances.pred_classes]
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        """The model that a config describes, with all the weights of MODEL.WEIGHTS."""
+        if not cfg.MODEL.WEIGHTS:
+            raise InputError(f"set MODEL.WEIGHTS to a trained checkpoint, such as a run's {FINAL_CHECKPOINT}")
+        checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS)
+        self.class_names: list[str] = checkpoint.get("class_names") or cfg.WSOD.CLASS_NAMES
+        if not self.class_names:
+            raise InputError(f"{cfg.MODEL.WEIGHTS} does not name its classes; set WSOD.CLASS_NAMES")
+        self.cfg = with_classes(cfg, self.class_names)
+        self.model = build_detector(self.cfg).eval()
+        StrictCheckpointer(self.model).load_weights(checkpoint, cfg.MODEL.WEIGHTS)
+        self._analyzer = ImageAnalyzer(self.cfg, self.model.extractor)
+
+    @classmethod
+    def load(
+        cls, run: str | os.PathLike, score_threshold: float = DEFAULT_SCORE_THRESHOLD, device: str | None = None
+    ) -> "Detector":
+        """Open a run folder. Only its config and final checkpoint are needed; the device is a GPU if there is one."""
+        folder = Path(run)
+        if not (folder / RUN_CONFIG).is_file():
+            raise InputError(f"{folder} is not a run folder: it has no {RUN_CONFIG}")
+        if not (folder / FINAL_CHECKPOINT).is_file():
+            raise InputError(f"{folder} has no {FINAL_CHECKPOINT}; run the same training command again to finish it")
+        cfg = load_config(folder / RUN_CONFIG, ["MODEL.DEVICE", device] if device else [])
+        cfg.MODEL.WEIGHTS = str(folder / FINAL_CHECKPOINT)
+        cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = float(score_threshold)
+        return cls(cfg)
+
+    @overload
+    def __call__(self, images: Picture) -> Instances: ...
+
+    @overload
+    def __call__(self, images: list[Picture] | tuple[Picture, ...]) -> list[Instances]: ...
+
+    def __call__(self, images: Picture | Sequence[Picture]) -> Instances | list[Instances]:
+        """`pred_boxes` in the pixels of the upright image, `scores` and `pred_classes`, best first, on the CPU.
+
+        An image is a path, a PIL image or a uint8 RGB array. A list of them is spread over the cores.
+        """
+        if isinstance(images, list | tuple):
+            return list(parallel_map(self._detect, images))
+        return self._detect(images)  # type: ignore[arg-type]
+
+    @torch.no_grad()
+    def _detect(self, image: Picture) -> Instances:
+        pixels = _pixels(image)
+        height, width = pixels.shape[:2]
+        features = self._analyzer.features(pixels)
+        regions, size = self._analyzer.regions(pixels, features), self._analyzer.input_size((height, width))
+        inputs = proposal_inputs(regions, size, self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST)
+        (output,) = self.model([inputs | {"features": features, "height": height, "width": width}])
+        return output["instances"].to("cpu")

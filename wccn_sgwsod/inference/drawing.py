@@ -1,0 +1,52 @@
+"""Pictures with boxes on them."""
+
+import colorsys
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from ..data.boxes import BoxSet, LabelledBox
+from ..errors import InputError
+from ..fileio import atomic_path, check_writable, read_image
+from ..hardware import parallel_map
+
+_GOLDEN_RATIO = 0.618034  # steps of this around the colour wheel keep any number of hues apart
+
+
+def class_colour(index: int) -> tuple[int, ...]:
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(index * _GOLDEN_RATIO % 1, 0.65, 1))
+
+
+def draw_boxes(picture: Image.Image, boxes: list[LabelledBox], class_names: list[str]) -> None:
+    """Draw on a picture in place, the best box last."""
+    canvas, unit = ImageDraw.Draw(picture), max(1.0, max(picture.size) / 500)
+    font = ImageFont.load_default(13 * unit)
+    for box in sorted(boxes, key=lambda box: box.score):
+        colour, text = class_colour(class_names.index(box.label)), f"{box.label} {box.score:.2f}"
+        canvas.rectangle(box.corners, outline=colour, width=round(2 * unit))
+        corner = box.corners[0] + 2 * unit, box.corners[1]
+        left, _, right, bottom = canvas.textbbox(corner, text, font)
+        canvas.rectangle((left - 2 * unit, corner[1], right + 2 * unit, bottom + 2 * unit), fill=colour)
+        canvas.text(corner, text, "black", font)
+
+
+def picture_paths(names: list[str], image_folder: Path, out: Path) -> dict[str, Path]:
+    """Where each image's picture goes. Other formats gain `.jpg`, so a.png and a.jpg stay apart."""
+    paths = {name: out / (name if name.lower().endswith((".jpg", ".jpeg")) else f"{name}.jpg") for name in names}
+    originals = {(image_folder / name).resolve() for name in names}
+    if any(path.resolve() in originals for path in paths.values()) or out.resolve() == image_folder.resolve():
+        raise InputError(f"pictures in {out} would replace or mix with the images themselves; choose another folder")
+    check_writable(out / "picture.jpg")
+    return paths
+
+
+def draw_all(boxes: BoxSet, image_folder: Path, paths: dict[str, Path], score_threshold: float) -> None:
+    def draw(name: str) -> None:
+        picture = Image.fromarray(read_image(image_folder / name))
+        draw_boxes(
+            picture, [box for box in boxes.images[name].boxes if box.score >= score_threshold], boxes.class_names
+        )
+        with atomic_path(paths[name]) as temporary:
+            picture.save(temporary, "JPEG", quality=90)
+
+    list(parallel_map(draw, list(paths), "Drawing"))

@@ -1,0 +1,1 @@
+"""Whole models: images and tags in, losses or detections out."""

@@ -1,0 +1,30 @@
+"""Detectron2's Fast R-CNN on features that may come from the cache."""
+
+from typing import Any
+
+from detectron2.modeling.postprocessing import detector_postprocess
+from detectron2.structures import ImageList
+
+from .base import FeatureRCNN, Inputs
+
+
+class FastRCNN(FeatureRCNN):
+    """Stands in for GeneralizedRCNN so that cached features can skip the backbone. Checkpoints fit both."""
+
+    def _run_heads(self, batched_inputs: list[Inputs], targets: Any) -> Any:
+        # In float32: ROIAlign would round the boxes to the features' type.
+        features = ImageList.from_tensors([self.features_of(inputs).float() for inputs in batched_inputs])
+        proposals = [inputs["proposals"].to(self.device) for inputs in batched_inputs]
+        return self.roi_heads(None, {self.extractor.feature: features.tensor}, proposals, targets)
+
+    def forward(self, batched_inputs: list[Inputs]) -> Any:
+        if not self.training:
+            return self.inference(batched_inputs)
+        return self._run_heads(batched_inputs, [inputs["instances"].to(self.device) for inputs in batched_inputs])[1]
+
+    def inference(self, batched_inputs: list[Inputs]) -> list[dict[str, Any]]:
+        results, _ = self._run_heads(batched_inputs, None)
+        return [
+            {"instances": detector_postprocess(result, inputs["height"], inputs["width"])}
+            for result, inputs in zip(results, batched_inputs, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Heads that score proposals and learn from tags."""

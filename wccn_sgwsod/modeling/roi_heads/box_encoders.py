@@ -1,0 +1,100 @@
+"""From a feature map and boxes to one vector per box, in three steps that a head can come between."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_BOX_HEAD_REGISTRY, build_box_head
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+from ...config import choose
+from ...ops.pooling import area_pool, box_means
+
+Prepared = tuple[Tensor, ...]
+
+
+class BoxEncoder(nn.Module):
+    pooled_size: int
+    embedding_size: int
+
+    def prepare(self, features: Tensor) -> Prepared:
+        """The work on a D x h x w map that all of its boxes share."""
+        raise NotImplementedError
+
+    def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:
+        """R x pooled_size, for boxes in the pixels of the network's input."""
+        raise NotImplementedError
+
+    def embed(self, pooled: Tensor) -> Tensor:
+        """R x embedding_size."""
+        raise NotImplementedError
+
+
+class StockBoxEncoder(BoxEncoder):
+    """Detectron2's pooler and box head, as MODEL.ROI_BOX_HEAD describes them."""
+
+    def __init__(self, cfg: CfgNode, shape: ShapeSpec) -> None:
+        super().__init__()
+        settings = cfg.MODEL.ROI_BOX_HEAD
+        bins = settings.POOLER_RESOLUTION
+        self.pooler = ROIPooler(bins, [1 / shape.stride], settings.POOLER_SAMPLING_RATIO, settings.POOLER_TYPE)
+        self.box_head = build_box_head(cfg, ShapeSpec(channels=shape.channels, height=bins, width=bins))
+        self.pooled_shape = (shape.channels, bins, bins)
+        self.pooled_size = shape.channels * bins * bins
+        output = self.box_head.output_shape
+        self.embedding_size = output.channels * (output.height or 1) * (output.width or 1)
+
+    def prepare(self, features: Tensor) -> Prepared:
+        return (features.float()[None],)
+
+    def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:
+        with torch.autocast(boxes.device.type, enabled=False):  # in bf16, ROIPool fails and ROIAlign rounds the boxes
+            return self.pooler(list(prepared), [Boxes(boxes)]).flatten(1)
+
+    def embed(self, pooled: Tensor) -> Tensor:
+        return self.box_head(pooled.unflatten(1, self.pooled_shape)).flatten(1)
+
+
+class ContextBoxEncoder(BoxEncoder):
+    """A small encoder for strong frozen features.
+
+    A narrow neck, pooled over the box and its surroundings, tells how well the box fits. The mean of the
+    backbone's own features tells what is in it.
+    """
+
+    def __init__(self, cfg: CfgNode, shape: ShapeSpec) -> None:
+        super().__init__()
+        settings = cfg.MODEL.ROI_BOX_HEAD
+        middle, narrow = cfg.WSOD.CONTEXT.NECK
+        self.stride: int = shape.stride
+        self.bins: int = settings.POOLER_RESOLUTION
+        self.margin: float = cfg.WSOD.CONTEXT.MARGIN
+        self.neck = nn.Sequential(
+            nn.Conv2d(shape.channels, middle, 1), nn.GELU(), nn.Conv2d(middle, narrow, 3, padding=1)
+        )
+        self.pooled_size = self.embedding_size = narrow * self.bins**2 + shape.channels + 2
+        self.layers = nn.Sequential()
+        for _ in range(settings.NUM_FC):
+            self.layers.append(nn.Linear(self.embedding_size, settings.FC_DIM)).append(nn.GELU())
+            self.embedding_size = settings.FC_DIM
+
+    def prepare(self, features: Tensor) -> Prepared:
+        batch = features[None].to(torch.float32, memory_format=torch.channels_last)
+        return batch[0], self.neck(batch)[0]
+
+    def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:
+        features, neck = prepared
+        cells = boxes / self.stride
+        sides = cells[:, 2:] - cells[:, :2]
+        context = area_pool(neck, cells + self.margin * torch.cat([-sides, sides], dim=1), self.bins)
+        log_sides = (sides / 8).log().to(context.dtype)  # near zero for a typical object
+        return torch.cat([context.flatten(1), box_means(features, cells), log_sides], dim=1)
+
+    def embed(self, pooled: Tensor) -> Tensor:
+        return self.layers(pooled)
+
+
+def build_box_encoder(cfg: CfgNode, shape: ShapeSpec) -> BoxEncoder:
+    name = choose(cfg, "MODEL.ROI_BOX_HEAD.NAME", [ContextBoxEncoder.__name__, *dict(ROI_BOX_HEAD_REGISTRY)])
+    return ContextBoxEncoder(cfg, shape) if name == ContextBoxEncoder.__name__ else StockBoxEncoder(cfg, shape)

@@ -1,0 +1,155 @@
+"""Seeds: the regions that best match an image's class maps. They are the only boxes that a weak head learns from."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from ..ops.boxes import Size, rescale_boxes, share_inside, weighted_mean_box
+from ..ops.class_maps import peak_normalize
+from ..proposals.regions import Regions
+
+# Snapping: how tightly neighbours of one colour are tied, the Lab distance at which the tie fades, the pull of
+# the image's border toward zero, and the range that is then stretched to 0..1.
+_TIE, _COLOUR_SCALE, _BORDER_PULL = 30.0, 7.0, 0.3
+_SNAP_LOW, _SNAP_HIGH = 0.25, 0.9
+# Averaging: the proposals near the best one take part, weighted by this power of their match.
+_NEAR_IOU, _MATCH_POWER = 0.3, 6
+# Instances: the level at which a map falls into parts, what a further part needs, and how much better the parts
+# must match than the whole.
+_PART_LEVEL, _MIN_PART_MASS, _MIN_PART_PEAK, _MAX_SHARE_INSIDE, _SPLIT_GAIN = 0.3, 0.08, 0.75, 0.7, 1.05
+
+
+class Seeds(NamedTuple):
+    """An image's K seeds. Indices refer to its proposals."""
+
+    boxes: Tensor  # K x 4
+    classes: Tensor  # K
+    quality: Tensor  # K, from 0 to 1
+    bags: Tensor  # K x bag size: the proposals that match best; the first is the seed's own
+    backgrounds: Tensor  # K: the proposal that is least salient for the seed's class
+
+    def to(self, device: torch.device) -> "Seeds":
+        return Seeds(*(field.to(device) for field in self))
+
+
+def snap_to_edges(values: np.ndarray, regions: Regions, cell: int) -> np.ndarray:
+    """Smooth S x T values within areas of one colour, which removes the halo that coarse features leave.
+
+    Solves (diag(a) + L + pull * diag(on the border)) s = a s0, with a the areas and L the Laplacian of the ties.
+    """
+    count = len(values)
+    ties = (
+        _TIE
+        * np.exp(-np.square(regions.colour_contrasts.astype(float) / _COLOUR_SCALE))
+        * regions.border_lengths
+        / cell
+    )
+    anchors = regions.areas / cell**2
+    on_border = np.zeros(count)
+    on_border[regions.labels[[0, -1]]] = on_border[regions.labels[:, [0, -1]]] = 1
+    diagonal = anchors + _BORDER_PULL * on_border + np.bincount(regions.pairs.ravel(), np.repeat(ties, 2), count)
+    (one, other), each = regions.pairs.T, np.arange(count)
+    system = sparse.csc_array((np.r_[diagonal, -ties, -ties], (np.r_[each, one, other], np.r_[each, other, one])))
+    solver = splu(system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    smooth = solver.solve(anchors[:, None] * values)
+    return np.clip((smooth / smooth.max(axis=0).clip(min=1e-12) - _SNAP_LOW) / (_SNAP_HIGH - _SNAP_LOW), 0, 1)
+
+
+def soft_iou(values: np.ndarray, regions: Regions) -> np.ndarray:
+    """R x K: the IoU of each proposal's region with each of K soft masks, given as S x K."""
+    mass = values * regions.areas[:, None]
+    shared = regions.sums(mass)
+    return (shared / (regions.sums(regions.areas[:, None]) + mass.sum(axis=0) - shared)).astype(np.float32)
+
+
+def connected_parts(values: np.ndarray, regions: Regions, limit: int) -> np.ndarray:
+    """S x K: a class map cut into its strong connected parts, the heaviest first."""
+    inside = values > _PART_LEVEL
+    pairs = regions.pairs[inside[regions.pairs].all(axis=1)]
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(values), len(values)))
+    part_of = connected_components(graph, directed=False)[1]
+    masses = np.bincount(part_of, values * regions.areas * inside)
+    heaviest = np.argsort(-masses, kind="stable")[:limit]
+    parts = values[:, None] * (part_of[:, None] == heaviest)
+    strong = (masses[heaviest] >= _MIN_PART_MASS * masses.max()) & (parts.max(axis=0) >= _MIN_PART_PEAK)
+    strong[0] = True
+    return parts[:, strong]
+
+
+class _Match(NamedTuple):
+    box: Tensor
+    quality: float
+    bag: Tensor
+
+
+@dataclass(frozen=True)
+class SeedFinder:
+    snap: bool
+    average_boxes: bool
+    max_instances: int
+    bag_size: int
+    cell: int
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "SeedFinder":
+        seeds = cfg.WSOD.SEEDS
+        return cls(seeds.SNAP, seeds.AVERAGE_BOXES, seeds.MAX_INSTANCES, seeds.BAG_SIZE, cfg.WSOD.REGIONS.CELL)
+
+    def __call__(self, maps: Tensor, tags: Tensor, regions: Regions, size: Size) -> Seeds:
+        """At least one seed for each of T tags, from h x w x T maps. Boxes are for an image of `size`."""
+        if not len(tags):
+            no_rows = torch.zeros(0, dtype=torch.long)
+            return Seeds(torch.zeros(0, 4), no_rows, torch.zeros(0), no_rows.view(0, 1), no_rows)
+        values = peak_normalize(torch.from_numpy(regions.superpixel_means(maps.cpu().numpy()))).numpy()
+        # SGWSOD's Eq. 1, a region's mean saliency, picks the negative samples.
+        backgrounds = (regions.sums(values * regions.areas[:, None]) / regions.sums(regions.areas[:, None])).argmin(
+            axis=0
+        )
+        if self.snap:
+            values = snap_to_edges(values, regions, self.cell)
+        found = [
+            (column, match) for column in range(len(tags)) for match in self._instances(values[:, column], regions)
+        ]
+        columns = [column for column, _ in found]
+        return Seeds(
+            boxes=rescale_boxes(torch.stack([match.box for _, match in found]), regions.size, size),
+            classes=tags.cpu()[columns],
+            quality=torch.tensor([match.quality for _, match in found]),
+            bags=torch.stack([match.bag for _, match in found]),
+            backgrounds=torch.from_numpy(backgrounds[columns]),
+        )
+
+    def _instances(self, values: np.ndarray, regions: Regions) -> list[_Match]:
+        """One match for the whole map, or one for each part where the parts match better."""
+        whole = self._match(soft_iou(values[:, None], regions)[:, 0], regions)
+        if self.max_instances == 1:
+            return [whole]
+        parts: list[_Match] = []
+        for overlaps in soft_iou(connected_parts(values, regions, self.max_instances), regions).T:
+            part = self._match(overlaps, regions)
+            if all(share_inside(part.box[None], earlier.box[None]) < _MAX_SHARE_INSIDE for earlier in parts):
+                parts.append(part)
+        return parts if np.mean([part.quality for part in parts]) > _SPLIT_GAIN * whole.quality else [whole]
+
+    def _match(self, overlaps: np.ndarray, regions: Regions) -> _Match:
+        bag = np.argsort(-overlaps, kind="stable")[: self.bag_size]
+        boxes, quality = torch.from_numpy(regions.boxes), float(overlaps[bag[0]])
+        box = boxes[bag[0]]
+        if self.average_boxes and quality > 0:
+            weights = torch.from_numpy((overlaps / quality) ** _MATCH_POWER * regions.votes)
+            box = weighted_mean_box(boxes, weights * (box_iou(box[None], boxes)[0] > _NEAR_IOU))
+        return _Match(box, quality, torch.from_numpy(bag.copy()))
+
+
+def best_scoring_seeds(boxes: Tensor, scores: Tensor, tags: Tensor) -> Seeds:
+    """Seeds without class maps: for each tag, the proposal to which a head gives the highest of R x C scores."""
+    best, worst = scores.argmax(dim=0)[tags], scores.argmin(dim=0)[tags]
+    return Seeds(boxes[best], tags, boxes.new_ones(len(tags)), best[:, None], worst)
