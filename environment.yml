@@ -1,6 +1,7 @@
 name: wccn_sgwsod
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - python=3.12
   - detectron2=0.6=cpu*

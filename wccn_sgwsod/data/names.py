@@ -56,7 +56,7 @@ class NameIndex:
     def find_each(self, typed_names: Iterable[str]) -> tuple[dict[str, str], list[str]]:
         """The match of each name that has exactly one, and a message for each other name."""
         found, faults = {}, []
-        claimed: dict[str, str] = {}
+        longest: dict[str, str] = {}  # of the names that have matched each image
         for typed in typed_names:
             try:
                 name = self.find(typed)
@@ -64,10 +64,11 @@ class NameIndex:
                 faults.append(str(error))
                 continue
             # train/1.jpg and test/1.jpg both end in 1.jpg, and at most one of them is that image.
-            earlier = claimed.setdefault(name, typed)
+            earlier = longest.setdefault(name, typed)
             shorter, longer = sorted((_tails(without_suffix(each)) for each in (earlier, typed)), key=len)
             if shorter[0] in longer:
                 found[typed] = name
+                longest[name] = max(earlier, typed, key=lambda each: len(_tails(each)))
             else:
                 faults.append(f"{earlier!r} and {typed!r} both match {name}; give paths below the image folder")
         return found, faults

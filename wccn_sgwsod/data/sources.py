@@ -116,7 +116,7 @@ def _read_tags_file(path: Path, images: NameIndex) -> dict[str, set[str]]:
     found, faults = images.find_each(listed)
     if faults:
         raise InputError(f"{path} does not match the image folder:{listing(faults)}")
-    tags = defaultdict(set)
+    tags: defaultdict[str, set[str]] = defaultdict(set)
     for typed, name in found.items():
         tags[name] |= listed[typed]
     return dict(tags)

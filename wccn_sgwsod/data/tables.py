@@ -125,11 +125,17 @@ def _split_header(rows: list[Row], image_column: int, images: NameIndex) -> tupl
     return None, rows[first:]
 
 
+def _split_tags(cell: str) -> list[str]:
+    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas saves it
+        return [tag.strip(" '\"") for tag in cell[1:-1].split(",")]
+    return _BETWEEN_TAGS.split(cell)
+
+
 def _tag_reader(header: Row | None, rows: list[Row], image_column: int) -> Callable[[Row], list[str]]:
     """Decide from the header which cells of a row hold tags, and how."""
 
     def tags_in(columns: list[int]) -> Callable[[Row], list[str]]:
-        return lambda row: [tag for column in columns for tag in _BETWEEN_TAGS.split(row.cell(column))]
+        return lambda row: [tag for column in columns for tag in _split_tags(row.cell(column))]
 
     def values(column: int) -> set[str]:
         return {fold(row.cell(column)) for row in rows}
@@ -170,7 +176,8 @@ def _read_rows(rows: list[Row], images: NameIndex) -> dict[str, set[str]]:
     header, rows = _split_header(rows, image_column, images)
     rows = [row for row in rows if header is None or row.cells != header.cells]  # joined files repeat the header
     tags_of = _tag_reader(header, rows, image_column)
-    tags, faults = defaultdict(set), []
+    tags: defaultdict[str, set[str]] = defaultdict(set)
+    faults = []
     for row in rows:
         try:
             if not row.cell(image_column):

@@ -1,5 +1,6 @@
 """A run's folder: what it holds, and that one training at a time owns it."""
 
+import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,8 +44,8 @@ _INCIDENTAL = (
 
 
 def _differences(stored: CfgNode, wanted: CfgNode, ignored: Collection[str]) -> list[str]:
-    before = dict(flatten(stored))
-    changed = {key: value for key, value in flatten(wanted) if value != before[key] and key not in ignored}
+    before, now = (json.loads(json.dumps(dict(flatten(each)))) for each in (stored, wanted))  # tuples become lists
+    changed = {key: value for key, value in now.items() if value != before[key] and key not in ignored}
     return [
         "the images or their labels differ"
         if key == "WSOD.DATA.FINGERPRINT"

@@ -44,6 +44,7 @@ class Trainer(DefaultTrainer):
     model: Any = None
     optimizer: Any = None
     data_loader: Any = None
+    _hooks: list[HookBase]
 
     def __init__(self, cfg: CfgNode) -> None:
         TrainerBase.__init__(self)
@@ -118,13 +119,13 @@ class Trainer(DefaultTrainer):
         self._resumed_optimizer = state_dict["optimizer"]
 
     def train(self) -> Any:
-        if self.start_iter >= self.max_iter:
-            return None
-        self.cache.fill(self.data.records)
-        # The writers create files, so they wait until training starts. Hooks that a caller registered run last.
-        extra, self._hooks = self._hooks, []  # type: ignore[has-type]
-        self.register_hooks([*self.build_hooks(), *extra])
-        results = super().train()
+        results = None
+        if self.start_iter < self.max_iter:
+            self.cache.fill(self.data.records)
+            # The writers create files, so they wait until training starts. Hooks that a caller registered run last.
+            extra, self._hooks = self._hooks, []
+            self.register_hooks([*self.build_hooks(), *extra])
+            results = super().train()
         if comm.is_main_process():
             for path in Path(self.cfg.OUTPUT_DIR).glob("model_" + "[0-9]" * 7 + ".pth"):
                 path.unlink()

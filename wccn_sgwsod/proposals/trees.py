@@ -120,7 +120,8 @@ def distinct_boxes(corners: np.ndarray, count: int, max_iou: float, voting_iou: 
     x0, y0, x1, y1 = corners[0], corners[1], corners[2], corners[3]
     areas = (x1 - x0) * (y1 - y0)
     repeats = np.zeros(len(areas), np.bool_)
-    chosen, votes = [], []
+    chosen: list[int] = []
+    votes = []
     for box in range(len(areas)):
         if repeats[box] or len(chosen) == count:
             continue

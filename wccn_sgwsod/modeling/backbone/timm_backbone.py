@@ -17,7 +17,7 @@ from ...errors import InputError
 from ...hardware import one_thread
 
 # The constructor arguments by which timm's transformers accept images of any size.
-_ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
+_ANY_SIZE: dict[str, Any] = {"dynamic_img_size": True, "strict_img_size": False}
 
 
 def _weight_options(cfg: CfgNode) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _create_model(name: str, max_stride: int, weights: dict[str, Any]) -> tuple[
     """A network that returns one map, its deepest with a stride of at most `max_stride`, and that map's shape."""
     with torch.device("meta"):
         outline: Any = timm.create_model(name, features_only=True)
-    accepted = inspect.signature(type(getattr(outline, "model", outline))).parameters
+        accepted = inspect.signature(type(timm.create_model(name))).parameters
     options = weights | {key: value for key, value in _ANY_SIZE.items() if key in accepted}
     strides, channels = outline.feature_info.reduction(), outline.feature_info.channels()
     if "dynamic_img_size" in options:

@@ -1,0 +1,20 @@
+# The default recipe for a few steps on a tiny random backbone: it shows that everything runs, and learns nothing.
+_BASE_: ../voc07/default.yaml
+MODEL:
+  TIMM:
+    NAME: test_vit
+    PRETRAINED: False
+  ROI_BOX_HEAD:
+    FC_DIM: 32
+SOLVER:
+  MAX_ITER: 6
+WSOD:
+  LONG_SIDE: 128
+  REGIONS:
+    LONG_SIDE: 128
+  LOCATION:
+    SOLVER:
+      MAX_ITER: 4
+  SEGMENTATION:
+    SOLVER:
+      MAX_ITER: 4

@@ -1,0 +1,14 @@
+# Fast R-CNN for a few steps on a tiny random backbone.
+_BASE_: ../voc07/fast_rcnn.yaml
+MODEL:
+  TIMM:
+    NAME: test_vit
+    PRETRAINED: False
+  ROI_BOX_HEAD:
+    FC_DIM: 32
+SOLVER:
+  MAX_ITER: 4
+WSOD:
+  LONG_SIDE: 128
+  REGIONS:
+    LONG_SIDE: 128

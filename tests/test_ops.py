@@ -1,0 +1,140 @@
+from math import exp, log
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from torch.testing import assert_close
+from torchvision.ops import batched_nms
+
+from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene
+from wccn_sgwsod.modeling.seeds import Seeds
+from wccn_sgwsod.ops import class_maps
+from wccn_sgwsod.ops.attention import QuickCpuAttention, attend_head_by_head
+from wccn_sgwsod.ops.boxes import clip_boxes, fit_long_side, mirror_boxes, rescale_boxes, share_inside
+from wccn_sgwsod.ops.pooling import GLOBAL_POOLINGS, area_pool, box_means
+from wccn_sgwsod.ops.postprocess import ScoredBoxes, detect, select_pseudo_labels
+from wccn_sgwsod.ops.weak_losses import image_classification_loss, location_loss, two_stream_log_scores
+
+seeds = st.integers(0, 10_000)
+sizes = st.tuples(st.integers(1, 3000), st.integers(1, 3000))
+
+
+def random_boxes(seed, count, size):
+    corners = torch.rand(count, 2, 2, generator=torch.Generator().manual_seed(seed)).sort(dim=1).values
+    return corners.flatten(1) * torch.tensor([size[1], size[0]] * 2)
+
+
+@given(seeds, sizes, sizes)
+def test_rescaling_and_mirroring_undo_themselves(seed, size, other):
+    boxes = random_boxes(seed, 5, size)
+    assert_close(rescale_boxes(rescale_boxes(boxes, size, other), other, size), boxes, atol=1e-2, rtol=0)
+    assert_close(mirror_boxes(mirror_boxes(boxes, size[1]), size[1]), boxes, atol=1e-2, rtol=0)
+
+
+@given(seeds, sizes)
+def test_clipped_boxes_are_inside_and_not_empty(seed, size):
+    boxes = clip_boxes(random_boxes(seed, 20, (9000, 9000)) - 3000, size)
+    assert (boxes >= 0).all() and (boxes[:, 2] <= size[1]).all() and (boxes[:, 3] <= size[0]).all()
+    assert (boxes[:, 2:] - boxes[:, :2] > 0.99).all()
+
+
+def test_box_geometry_by_hand():
+    assert fit_long_side((375, 500), 592, 16) == (448, 592)
+    assert fit_long_side((1, 5000), 592, 16) == (16, 592)
+    assert rescale_boxes(torch.tensor([[10.0, 10, 30, 20]]), (20, 40), (40, 20)).tolist() == [[5, 20, 15, 40]]
+    assert share_inside(torch.tensor([[0.0, 0, 4, 2]]), torch.tensor([[3.0, 0, 9, 9]])).item() == 0.25
+
+
+@given(seeds, st.integers(1, 3), st.lists(st.integers(0, 15), min_size=2, max_size=2), st.integers(4, 8))
+def test_area_pooling_is_the_mean_of_an_enlarged_map(seed, bins, corner, step):
+    features = torch.rand(3, 10, 10, generator=torch.Generator().manual_seed(seed))
+    enlarged = features.repeat_interleave(4, 1).repeat_interleave(4, 2)
+    (x, y), side = corner, bins * step
+    box, crop = torch.tensor([[x, y, x + side, y + side]]) / 4, enlarged[:, y : y + side, x : x + side]
+    assert_close(area_pool(features, box, bins)[0], F.avg_pool2d(crop, step))
+    assert_close(box_means(features, box)[0], crop.mean(dim=(1, 2)))
+
+
+def test_global_poolings_and_the_location_loss_by_hand():
+    logits = torch.tensor([[0.0], [log(5)]])
+    pooled = {name: pool(logits).item() for name, pool in GLOBAL_POOLINGS.items()}
+    assert pooled == approx({"average": log(5) / 2, "max": log(5), "log_mean_exp": log(3)})
+    assert location_loss(torch.tensor([log(3), log(4)]), torch.tensor([0])).item() == approx(-log(3 / 4) - log(1 / 5))
+
+
+def test_class_maps_by_hand():
+    assert class_maps.activation_maps(torch.tensor([[4.0, -9], [1, -3], [-2, -3.5]])).tolist() == [
+        [1, 0],
+        [0.25, 1],
+        [0, 0.5],
+    ]
+    maps = torch.tensor([[0.9, 0.5], [0.1, 0.5], [0.3, 0.1], [0.2, 0.1]])
+    assert class_maps.segmentation_targets(maps, torch.tensor([2, 6]), (0.25, 0.4), 9).tolist() == [2, 6, -1, 9]
+    # Two kinds of cell, which centring makes opposite.
+    tokens = torch.tensor([[1.0, 0], [1, 0], [0, 1], [0, 1]])
+    spread = class_maps.spread_maps(torch.tensor([[1.0], [0], [0], [0]]), tokens, sharpness=1)
+    assert spread.flatten().tolist() == approx([1, 1, exp(-2), exp(-2)])
+
+
+def test_extreme_logits_keep_a_finite_loss_and_a_gradient():
+    logits = torch.tensor([[300.0, -300], [300, -300]], requires_grad=True)
+    loss = image_classification_loss(two_stream_log_scores(logits, torch.zeros(2, 2)), torch.tensor([1]))
+    loss.backward()
+    assert loss.isfinite() and logits.grad.isfinite().all() and (logits.grad[:, 1] < 0).all()
+
+
+def test_quick_attention_agrees_with_torch():
+    query, key, value = torch.randn(3, 2, 4, 50, 16, generator=torch.Generator().manual_seed(0))
+    assert_close(attend_head_by_head(query, key, value), F.scaled_dot_product_attention(query, key, value))
+    low = [each.bfloat16() for each in (query, key, value)]
+    causal = F.scaled_dot_product_attention(*low, is_causal=True)
+    with QuickCpuAttention():
+        assert torch.equal(F.scaled_dot_product_attention(*low, dropout_p=0.0), attend_head_by_head(*low))
+        assert torch.equal(F.scaled_dot_product_attention(*low, is_causal=True), causal)
+
+
+@given(seeds)
+def test_detect_agrees_with_torchvisions_batched_nms(seed):
+    boxes, scores = random_boxes(seed, 30, (99, 99)), torch.rand(30, 3, generator=torch.Generator().manual_seed(seed))
+    rows, classes = (scores >= 0.2).nonzero().T
+    kept = batched_nms(boxes[rows], scores[rows, classes], classes, 0.3)
+    found = detect(ScoredBoxes(boxes, scores), (99, 99), 0.2, 0.3, limit=1000)
+    assert torch.equal(found.pred_boxes.tensor, boxes[rows[kept]]) and torch.equal(found.pred_classes, classes[kept])
+
+
+def test_the_limit_on_detections_spares_each_classs_best_box():
+    boxes = torch.tensor([[10.0 * place, 0, 10 * place + 9, 9] for place in range(6)])
+    scores = torch.tensor([[0.9, 1e-9], [0.8, 1e-8], [0.7, 0], [0.6, 0], [0.5, 0], [0.4, 0]])
+    found = detect(ScoredBoxes(boxes, scores), (9, 60), 0, 0.3, limit=4)
+    assert found.scores.tolist() == approx([0.9, 0.8, 0.7, 1e-8]) and found.pred_classes.tolist() == [0, 0, 0, 1]
+
+
+def test_pseudo_labels_by_hand():
+    boxes = torch.tensor(
+        [[0.0, 0, 100, 100], [10, 0, 110, 100], [20, 20, 50, 50], [200, 0, 300, 100], [400, 0, 500, 90]]
+    )
+    scores = torch.tensor([[0.8, 0.9, 0], [0.4, 0.9, 0], [0.7, 0.9, 0], [0.5, 0.9, 0], [0.3, 0.9, 0]])
+    labels = select_pseudo_labels(ScoredBoxes(boxes, scores), (100, 500), tags=[0, 2])
+    # The second box votes with a quarter of the first's weight; the third lies inside; the last is too weak.
+    assert labels.pred_boxes.tensor[:2] == approx(torch.tensor([[2.0, 0, 102, 100], [200, 0, 300, 100]]))
+    assert labels.pred_classes.tolist() == [0, 0, 2]
+    assert labels.pred_boxes.tensor.isfinite().all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_boxes_follow_their_features_through_cloning_and_mirroring(seed):
+    features = torch.zeros(2, 12, 20)
+    features[0, 3:9, 6:11] = features[1, 2:5, 14:18] = 1
+    boxes = torch.tensor([[6.0, 3, 11, 9], [14, 2, 18, 5]]) * 16
+    rows = torch.tensor([0, 1])
+    torch.manual_seed(seed)
+    original = Scene(features, 16, boxes, Seeds(boxes, rows, torch.tensor([0.9, 0.1]), rows[:, None], rows), boxes[:0])
+    scene = mirror_scene(clone_seed(original))
+    assert len(scene.seeds.boxes) in (3, 4) and torch.equal(scene.proposals, scene.seeds.boxes[:2])
+    assert_close(box_means(scene.features, scene.seeds.boxes / 16), F.one_hot(scene.seeds.classes).float())
+    ys, xs = np.nonzero(scene.features[0].numpy())
+    assert (scene.groups / 16).tolist() == [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]]

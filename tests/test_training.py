@@ -1,0 +1,145 @@
+import json
+import shutil
+
+import pytest
+import torch
+from detectron2.engine import HookBase
+from helpers import INSTANT, config, load_json, make_voc_tree, same_weights, settings_list, weights, wsod, wsod_error
+from torch.testing import assert_close
+
+from wccn_sgwsod.engine.runs import train_run
+from wccn_sgwsod.engine.trainer import Trainer
+
+HEADS = ["MILROIHeads", "WSDDNROIHeads", "SaliencyROIHeads"]
+
+
+def fit(data, out, *options, **settings):
+    wsod("fit", data, "--out", out, "--config-file", INSTANT, *options, *settings_list(settings))
+    return out
+
+
+def logged_losses(run):
+    rows = map(json.loads, (run / "metrics.json").read_text().splitlines())
+    return {key: value for row in rows for key, value in row.items() if "loss_" in key}
+
+
+@pytest.mark.parametrize("change", [lambda box: None, lambda box: (1, 1, 3, 3)], ids=["deleted", "moved"])
+def test_true_boxes_have_no_effect(run, tmp_path, change):
+    other = fit(make_voc_tree(tmp_path / "VOC2007", change), tmp_path / "run")
+    assert logged_losses(other) == logged_losses(run) and "loss_refine_box" in logged_losses(run)
+    assert same_weights(other, run)
+    assert (other / "pseudo_labels.json").read_bytes() == (run / "pseudo_labels.json").read_bytes()
+
+
+def test_tags_do_have_an_effect(run, voc_tree, tmp_path):
+    tree = shutil.copytree(voc_tree, tmp_path / "VOC2007")
+    shutil.copy(tree / "Annotations/000005.xml", tree / "Annotations/000000.xml")
+    assert not same_weights(fit(tree, tmp_path / "run"), run)
+
+
+@pytest.mark.parametrize("refinement", [False, True])
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("architecture", ["WeakRCNN", "WCCN"])
+def test_any_head_trains_under_either_architecture(voc_tree, tmp_path, architecture, head, refinement):
+    settings = {"MODEL__META_ARCHITECTURE": architecture, "MODEL__ROI_HEADS__NAME": head}
+    fit(voc_tree, tmp_path, WSOD__REFINEMENT__ENABLED=refinement, WSOD__SALIENCY__SUBNETWORK=True, **settings)
+    losses = logged_losses(tmp_path)
+    assert ("loss_mil" in losses, "loss_seed_saliency" in losses) == (head == HEADS[0], head == HEADS[2])
+    assert ("loss_location" in losses, "loss_refine_cls" in losses) == (architecture == "WCCN", refinement)
+    assert len({each["image_id"] for each in load_json(tmp_path / "pseudo_labels.json")["annotations"]}) == 11
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_joint_training_with_flips_and_scales_changes_the_backbone(run, voc_tree, tmp_path, precision):
+    settings = {"WSOD__STAGED": False, "WSOD__FROZEN_BACKBONE": False, "INPUT__RANDOM_FLIP": "horizontal"}
+    fit(voc_tree, tmp_path, WSOD__TRAIN_LONG_SIDES=(96, 160), WSOD__PRECISION=precision, **settings)
+    key = "backbone.model.transformer.patch_embed.proj.weight"
+    assert 0 < (weights(tmp_path)[key] - weights(run)[key]).abs().max() < 0.01
+
+
+class StopAfter(HookBase):
+    def __init__(self, iteration):
+        self.iteration = iteration
+
+    def after_step(self):
+        if self.trainer.iter == self.iteration:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("iteration", [0, 2, 3, 6, 7, 10, 13])
+def test_an_interrupted_fit_ends_like_an_unbroken_one(run, voc_tree, tmp_path, iteration):
+    cfg = config(OUTPUT_DIR=tmp_path, WSOD__DATA__ROOT=voc_tree, DATASETS__TRAIN=(), SOLVER__CHECKPOINT_PERIOD=2)
+    with pytest.raises(KeyboardInterrupt):
+        train_run(cfg, resume=True, hooks=[StopAfter(iteration)])
+    assert same_weights(fit(voc_tree, tmp_path), run)
+    assert (tmp_path / "pseudo_labels.json").read_bytes() == (run / "pseudo_labels.json").read_bytes()
+    assert [path.name for path in tmp_path.glob("*.pth")] == ["model_final.pth"]
+
+
+def test_a_cold_cache_and_loader_workers_change_nothing(run, voc_tree, tmp_path, monkeypatch):
+    monkeypatch.setenv("WSOD_CACHE", str(tmp_path / "cache"))
+    assert same_weights(fit(voc_tree, tmp_path / "run", DATALOADER__NUM_WORKERS=1), run)
+
+
+def test_a_batch_in_parts_gives_the_gradient_of_the_whole(voc_tree, tmp_path):
+    def trained(ims_per_pass):
+        plain = {"WSOD__REFINEMENT__ENABLED": False, "WSOD__HEAD__MIRROR_FEATURES": False, "WSOD__PRECISION": "fp32"}
+        settings = {"MODEL__META_ARCHITECTURE": "WeakRCNN", "SOLVER__OPTIMIZER": "SGD", "SOLVER__BASE_LR": 0.1}
+        return weights(
+            fit(voc_tree, tmp_path / str(ims_per_pass), SOLVER__IMS_PER_PASS=ims_per_pass, **plain, **settings)
+        )
+
+    assert_close(trained(3), trained(0))
+
+
+def test_epochs_have_a_floor_and_stages_follow_each_other(voc_tree):
+    settings = {"SOLVER__MAX_ITER": 0, "SOLVER__MIN_ITER": 7, "WSOD__DATA__ROOT": voc_tree}
+    stages = Trainer(config(SOLVER__EPOCHS=10, **settings)).stages
+    assert [(name, steps) for name, _, steps in stages] == [
+        ("location", range(4)),
+        ("segmentation", range(4, 8)),
+        ("detection", range(8, 38)),
+    ]
+    assert len(Trainer(config(SOLVER__EPOCHS=1, **settings)).stages[-1].iterations) == 7
+
+
+def test_a_finished_run_is_kept_and_only_replaced_on_request(run, voc_tree, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    tree = shutil.copytree(voc_tree, tmp_path / "VOC2007")
+    written = (copy / "model_final.pth").stat().st_mtime_ns
+    (copy / "last_checkpoint").unlink()
+    fit(tree, copy)
+    arguments = "fit", tree, "--out", copy, "--config-file", INSTANT
+    assert "SEED was 0, and is now 1" in wsod_error(*arguments, "SEED", 1)
+    shutil.copy(tree / "JPEGImages/000015.jpg", tree / "JPEGImages/000000.jpg")
+    assert "images or their labels differ" in wsod_error(*arguments)
+    assert (copy / "model_final.pth").stat().st_mtime_ns == written
+    assert not same_weights(fit(tree, copy, "--overwrite"), run)
+
+
+def test_someone_elses_config_is_not_overwritten(voc_tree, tmp_path):
+    (tmp_path / "config.yaml").write_text("theme: dark")
+    assert "no run of ours" in wsod_error("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT)
+    assert (tmp_path / "config.yaml").read_text() == "theme: dark"
+
+
+def test_a_busy_run_folder_is_refused(voc_tree, tmp_path):
+    messages = []
+
+    class SecondFit(HookBase):
+        def before_train(self):
+            messages.append(wsod_error("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT))
+
+    train_run(config(OUTPUT_DIR=tmp_path, WSOD__DATA__ROOT=voc_tree), resume=True, hooks=[SecondFit()])
+    assert "in use by another training" in messages[0]
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(voc_tree, tmp_path):
+    message = wsod_error("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT, "SOLVER.BASE_LR", "1e30")
+    assert "diverged" in message and "loss_" in message
+    assert not (tmp_path / "model_final.pth").exists()
+
+
+def test_a_checkpoint_holds_only_tensors_and_plain_values(run):
+    content = torch.load(run / "model_final.pth", "cpu", weights_only=True)
+    assert (content["format_version"], content["class_names"]) == (1, ["bird", "cat", "dog"])
