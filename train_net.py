@@ -14,7 +14,7 @@ from wccn_sgwsod import Detector
 from wccn_sgwsod.cli.console import command
 from wccn_sgwsod.config import load_config
 from wccn_sgwsod.engine.runs import export_pseudo_labels, train_run
-from wccn_sgwsod.engine.trainer import Trainer
+from wccn_sgwsod.engine.testing import load_scoring_sets, score_model
 
 
 def main(args: argparse.Namespace) -> None:
@@ -33,8 +33,7 @@ def main(args: argparse.Namespace) -> None:
                 "Wrote %d boxes in %d images to %s", labels.num_boxes, len(labels.images), args.export_pseudo_labels
             )
         if args.eval_only:
-            detector = Detector(cfg)
-            results = Trainer.test(detector.cfg, detector.model)
+            results = score_model(Detector(cfg).predictor, load_scoring_sets(cfg))
             if comm.is_main_process():
                 verify_results(cfg, results)
 

@@ -18,6 +18,12 @@ def _add_split(parser: argparse.ArgumentParser, default: str = "all images") -> 
     parser.add_argument("--split", default="", metavar="NAME", help=f"a VOC split or a subfolder (default: {default})")
 
 
+def _add_tagged_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, metavar="DATA", help=_DATA)
+    parser.add_argument("--tags", type=Path, metavar="FILE", help="a table like `image,label`, or a COCO JSON")
+    _add_split(parser, "a VOC tree's trainval, else all images")
+
+
 def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("settings", nargs="*", default=[], metavar="KEY VALUE", help="config keys to change")
 
@@ -33,14 +39,16 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
+    check = add("check", "list classes and faults, and estimate a fit's time and disk")
+    _add_tagged_data(check)
+    check.add_argument("--json", action="store_true", help="print JSON")
+
     fit = add("fit", "train on tagged images, and find a box for each tag")
-    fit.add_argument("data", type=Path, metavar="DATA", help=_DATA)
+    _add_tagged_data(fit)
     fit.add_argument(
         "--out", type=Path, required=True, metavar="RUN", help="the run folder; an unfinished run continues"
     )
-    fit.add_argument("--tags", type=Path, metavar="FILE", help="a table like `image,label`, or a COCO JSON")
     fit.add_argument("--overwrite", action="store_true", help="replace whatever run is in the folder")
-    _add_split(fit, "a VOC tree's trainval, else all images")
     _add_config(fit)
     _add_settings(fit)
 
@@ -50,21 +58,37 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     predict.add_argument("--out", type=Path, required=True, metavar="FILE", help="a COCO JSON")
     predict.add_argument("--score-threshold", type=_score, metavar="T", help="default: write from 0.01, draw from 0.3")
     predict.add_argument("--draw", type=Path, metavar="DIR", help="also write pictures with boxes")
+    predict.add_argument("--ensemble", action="append", default=[], metavar="RUN", help="average with this run too")
     _add_split(predict)
+
+    export = add("export", "write a run's boxes with their images, for other tools")
+    export.add_argument("run", type=Path, metavar="RUN")
+    export.add_argument("--format", choices=["coco", "voc", "yolo"], required=True)
+    export.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    export.add_argument("--detections", type=Path, metavar="FILE", help="from `predict`, in place of the run's boxes")
+    export.add_argument(
+        "--images", type=Path, metavar="DIR", help="where the images are, if not where the fit saw them"
+    )
+    export.add_argument("--score-threshold", type=_score, metavar="T", help="default: 0, or 0.3 with --detections")
 
     evaluate = add("evaluate", "score detections or pseudo labels against true boxes")
     evaluate.add_argument("detections", type=Path, metavar="FILE")
     evaluate.add_argument(
         "--truth", type=Path, required=True, metavar="DATA", help="a VOC tree, XML files or a COCO JSON"
     )
-    evaluate.add_argument("--ap-rule", choices=["11-point", "area"], default="11-point", help="VOC 2007's, or 2010's")
+    evaluate.add_argument(
+        "--ap-rule", choices=["11-point", "area", "ilsvrc", "coco"], default="11-point", help="default: VOC 2007's"
+    )
     evaluate.add_argument("--json", action="store_true", help="print JSON")
     _add_split(evaluate, "of a VOC tree, the images in FILE")
 
     proposals = add("proposals", "write Detectron2's proposal file")
     proposals.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files, folders or a VOC tree")
     proposals.add_argument("--out", type=Path, required=True, metavar="FILE.pkl")
-    proposals.add_argument("--method", choices=["regions"], default="regions")
+    proposals.add_argument("--method", choices=["regions", "selective-search", "edgeboxes"], help="default: regions")
+    proposals.add_argument(
+        "--edge-model", type=Path, metavar="FILE", help="OpenCV's structured-edge model, for edgeboxes"
+    )
     _add_split(proposals)
     _add_config(proposals)
 

@@ -11,7 +11,6 @@ MODEL:
   PROPOSAL_GENERATOR:
     NAME: PrecomputedProposals
   ROI_HEADS:
-    IN_FEATURES: [features]
     NMS_THRESH_TEST: 0.3
     SCORE_THRESH_TEST: 0.0
 INPUT:

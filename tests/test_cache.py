@@ -9,7 +9,8 @@ from helpers import config
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from wccn_sgwsod.data.cache import ImageAnalyzer, ImageCache
+from wccn_sgwsod.data.analyzer import ImageAnalyzer
+from wccn_sgwsod.data.cache import ImageCache
 from wccn_sgwsod.data.images import make_records, network_input
 from wccn_sgwsod.data.mapper import WeakMapper
 from wccn_sgwsod.errors import InputError
@@ -48,14 +49,15 @@ def test_any_timm_model_is_a_backbone(name, stride):
 def test_weights_from_a_folder_give_timms_own_features(tmp_path):
     reference = timm.create_model("test_vit").eval()
     save_file(reference.state_dict(), tmp_path / "model.safetensors")
-    settings = {"MODEL__TIMM__PRETRAINED": True, "WSOD__PRECISION": "fp32", "WSOD__FROZEN_BACKBONE": False}
-    extractor = cache_and_model(MODEL__TIMM__FOLDER=tmp_path, **settings)[1].extractor
+    settings = {"MODEL__BACKBONE__PRETRAINED": True, "WSOD__PRECISION": "fp32", "WSOD__FROZEN_BACKBONE": False}
+    settings["WSOD__STAGED"] = False
+    extractor = cache_and_model(MODEL__BACKBONE__WEIGHTS=tmp_path, **settings)[1].extractor
     image = torch.randint(0, 255, (3, 160, 160))
     mean, std = (torch.tensor(reference.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     expected = reference.forward_features(((image / 255 - mean) / std)[None])[0, 1:]
     assert_close(extractor(image).flatten(1).T.cpu(), expected, atol=1e-3, rtol=0)
     with pytest.raises(InputError, match=r"model\.safetensors"):
-        cache_and_model(MODEL__TIMM__FOLDER=tmp_path / "elsewhere", **settings)
+        cache_and_model(MODEL__BACKBONE__WEIGHTS=tmp_path / "elsewhere", **settings)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -103,7 +105,7 @@ def test_a_cut_off_entry_is_rebuilt(records, tmp_path, kept):
     entries = {path: path.read_bytes() for path in (tmp_path / "cache").rglob("*.safetensors")}
     for path, content in entries.items():
         path.write_bytes(content[:kept])
-    cache.regions(records[0])
+    cache.regions(records[0], cache.features(records[0]))
     assert len(entries) == 2 and all(path.read_bytes() == content for path, content in entries.items())
 
 

@@ -50,7 +50,7 @@ def test_average_precision_agrees_with_detectron2(tmp_path, seed, rule):
     expected = voc_eval(*files, "cat", use_07_metric=rule == "11-point")[2]
     scores = score(box_set(**detections), read_truth(tmp_path), rule)
     assert 0.05 < expected < 0.95
-    assert scores.mean_average_precision == approx(100 * expected)
+    assert scores.mean("average_precision") == approx(100 * expected)
     assert list(scores.classes) == ["cat"]  # every dog is difficult
 
 
@@ -64,7 +64,7 @@ def test_average_precision_by_hand():
 
 def test_tiny_scores_keep_their_order_through_a_file(tmp_path):
     write_coco(box_set(a=[("cat", THERE, 1e-9), ("cat", HERE, 1.0000001e-9)]), tmp_path / "found.json")
-    assert score(read_coco(tmp_path / "found.json"), box_set(a=[("cat", HERE)])).mean_average_precision == 100
+    assert score(read_coco(tmp_path / "found.json"), box_set(a=[("cat", HERE)])).mean("average_precision") == 100
 
 
 def test_corloc_takes_the_best_box_in_each_image_that_has_the_class():
@@ -89,7 +89,7 @@ def test_corloc_takes_the_best_box_in_each_image_that_has_the_class():
 
 def test_images_without_an_entry_count_as_missed_and_strangers_are_refused(caplog):
     truth = box_set(a=[("cat", HERE)], b=[("cat", HERE)])
-    assert score(box_set(a=[("cat", HERE)]), truth, "area").mean_average_precision == 50
+    assert score(box_set(a=[("cat", HERE)]), truth, "area").mean("average_precision") == 50
     assert "b.jpg" in caplog.text
     with pytest.raises(InputError, match="none of the detections' images"):
         score(box_set(c=[("cat", HERE)]), truth)

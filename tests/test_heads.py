@@ -38,7 +38,7 @@ def build(name, classes="ab", **settings):
         "WSOD__SALIENCY__SEED_LOSS_WEIGHT": 0.1,
     }
     cfg = config(classes=classes, **plain | settings)
-    head = ROI_HEADS_REGISTRY.get(name)(cfg, {"features": ShapeSpec(channels=2, stride=16)})
+    head = ROI_HEADS_REGISTRY.get(name)(cfg, {"res4": ShapeSpec(channels=2, stride=16)})
     assign(head.encoder.box_head.fc1, torch.eye(2))
     return head
 
@@ -49,7 +49,7 @@ def assign(layer, weight, bias=0.0):
 
 def call(head, targets=None):
     boxes = Boxes(torch.tensor([[0.0, 0, 16, 16], [16, 0, 32, 16]]))
-    return head(None, {"features": [FEATURES]}, [Instances((16, 32), proposal_boxes=boxes)], targets)
+    return head(None, {"res4": [FEATURES]}, [Instances((16, 32), proposal_boxes=boxes)], targets)
 
 
 def scores(head):

@@ -118,7 +118,7 @@ def test_pseudo_labels_by_hand():
         [[0.0, 0, 100, 100], [10, 0, 110, 100], [20, 20, 50, 50], [200, 0, 300, 100], [400, 0, 500, 90]]
     )
     scores = torch.tensor([[0.8, 0.9, 0], [0.4, 0.9, 0], [0.7, 0.9, 0], [0.5, 0.9, 0], [0.3, 0.9, 0]])
-    labels = select_pseudo_labels(ScoredBoxes(boxes, scores), (100, 500), tags=[0, 2])
+    labels = select_pseudo_labels(ScoredBoxes(boxes, scores), (100, 500), tags=[0, 2], selection="voting")
     # The second box votes with a quarter of the first's weight; the third lies inside; the last is too weak.
     assert labels.pred_boxes.tensor[:2] == approx(torch.tensor([[2.0, 0, 102, 100], [200, 0, 300, 100]]))
     assert labels.pred_classes.tolist() == [0, 0, 2]

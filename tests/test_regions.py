@@ -16,7 +16,8 @@ from torchvision.ops import box_iou
 
 from wccn_sgwsod.modeling.seeds import SeedFinder, snap_to_edges, soft_iou
 from wccn_sgwsod.proposals import superpixels, trees
-from wccn_sgwsod.proposals.regions import find_regions
+from wccn_sgwsod.proposals.forest import find_regions
+from wccn_sgwsod.proposals.regions import working_image
 from wccn_sgwsod.proposals.store import load_regions, save_regions
 
 seeds = st.integers(0, 10_000)
@@ -26,7 +27,7 @@ def random_regions(seed, height=60, width=80):
     rng = np.random.default_rng(seed)
     image = np.array(Image.fromarray(rng.integers(0, 255, (5, 6, 3), np.uint8)).resize((width, height)))
     features = torch.from_numpy(rng.normal(size=(8, 4, 5))).float()
-    return find_regions(image, features, long_side=max(height, width), cell=12, count=50)
+    return find_regions(working_image(image, max(height, width)), features, cell=12, count=50)
 
 
 def mask_of(regions, proposal):
@@ -130,7 +131,7 @@ def test_seeds_find_each_object_of_a_class_map(objects):
         mask[y0:y1, x0:x1] = 1
     image = np.where(mask[..., None] > 0, [200, 30, 30], [90, 140, 220]).astype(np.uint8)
     cells = torch.from_numpy(mask[::16, ::16])
-    regions = find_regions(image, torch.stack([cells, 1 - cells]), long_side=304, cell=12, count=300)
+    regions = find_regions(image, torch.stack([cells, 1 - cells]), cell=12, count=300)
     found = SeedFinder.from_config(config())(cells[..., None], torch.tensor([2]), regions, (192, 304))
     assert found.classes.tolist() == [2] * len(objects)
     assert box_iou(found.boxes, torch.tensor(objects)).amax(dim=0).min() > 0.9

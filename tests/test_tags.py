@@ -14,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wccn_sgwsod.data.advice import advise
+from wccn_sgwsod.data.catalog import named_source
+from wccn_sgwsod.data.inspection import inspect
 from wccn_sgwsod.data.names import NameIndex
-from wccn_sgwsod.data.sources import FolderSource, TagSet, named_source
+from wccn_sgwsod.data.sources import FolderSource, TagSet
 from wccn_sgwsod.data.tables import read_table
 from wccn_sgwsod.errors import InputError
 
@@ -76,15 +78,20 @@ def photos(tmp_path):
     return make_images(tmp_path / "photos", EXPECTED)
 
 
+def usable(tag_set):
+    inspect(tag_set).raise_faults()
+    return tag_set
+
+
 def tags_of(photos, content, name="tags.csv"):
     path = photos.with_name(name)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return FolderSource(photos, path).tags()
+    return usable(FolderSource(photos, path).tags())
 
 
 @pytest.mark.parametrize("variant", SAME_AS_CLEAN)
 def test_variants_of_a_table(photos, variant):
-    assert tags_of(photos, SAME_AS_CLEAN[variant]) == TagSet(photos, EXPECTED, ["cat", "dog"], [])
+    assert tags_of(photos, SAME_AS_CLEAN[variant]) == TagSet(photos, EXPECTED, ["cat", "dog"], [], [])
 
 
 @pytest.mark.parametrize("content", REFUSED)
@@ -130,13 +137,13 @@ def test_xml_beside_images_gives_no_tag_for_a_difficult_object(photos):
     assert FolderSource(photos).tags().tags == EXPECTED
     (photos / "a.xml").write_text("<annotation>")
     with pytest.raises(InputError, match=r"a\.xml is not valid XML"):
-        FolderSource(photos).tags()
+        usable(FolderSource(photos).tags())
 
 
 def test_a_folder_per_class(tmp_path):
     make_images(tmp_path, ["cat/1.jpg", "dog/1.jpg", "dog/more/2.jpg", "_none/1.jpg", "loose.jpg", "cat/.hidden.jpg"])
     expected = {"_none/1.jpg": set(), "cat/1.jpg": {"cat"}, "dog/1.jpg": {"dog"}, "dog/more/2.jpg": {"dog"}}
-    assert FolderSource(tmp_path).tags() == TagSet(tmp_path, expected, ["cat", "dog"], ["loose.jpg"])
+    assert FolderSource(tmp_path).tags() == TagSet(tmp_path, expected, ["cat", "dog"], ["loose.jpg"], [])
 
 
 def test_split_folders_are_not_taken_for_classes(tmp_path):
@@ -190,7 +197,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tags, separator, quote_all)
             writer.writerows(
                 [("image", "label"), *((name, tag) for name, each in tags.items() for tag in each or [""])]
             )
-        assert read_table(path, NameIndex(tags)) == tags
+        assert read_table(path, NameIndex(tags)) == (tags, [])
 
 
 def test_advice_names_each_weakness():

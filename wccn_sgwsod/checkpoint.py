@@ -1,6 +1,6 @@
 """Checkpoints that are written whole, cannot run code, and must fit their model."""
 
-import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ from detectron2.utils.file_io import PathManager
 
 from .config import FORMAT_VERSION
 from .errors import InputError, listing
-from .fileio import atomic_path, read_pickle, write_bytes
+from .fileio import atomic_path, read_pickle, read_torch, write_bytes
 
 FINAL_CHECKPOINT = "model_final.pth"
+_PRETRAINED = re.compile(r"\bbackbone\.|\.fc[67]\.")
 
 
 def read_checkpoint(name: str) -> dict[str, Any]:
@@ -20,10 +21,7 @@ def read_checkpoint(name: str) -> dict[str, Any]:
     path = Path(PathManager.get_local_path(name))
     if not path.is_file():
         raise InputError(f"there is no checkpoint {name}")
-    try:
-        content = read_pickle(path) if path.suffix == ".pkl" else torch.load(path, "cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError) as error:
-        raise InputError(f"{name} is damaged, or holds more than tensors and plain values") from error
+    content = read_pickle(path) if path.suffix == ".pkl" else read_torch(path)
     if not isinstance(content, dict):
         raise InputError(f"{name} is not a checkpoint")
     if content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
@@ -35,6 +33,12 @@ def read_checkpoint(name: str) -> dict[str, Any]:
     return {"model": content}
 
 
+def _refuse(name: str, faults: dict[str, str]) -> None:
+    if faults:
+        lines = [f"{key} {fault}" for key, fault in faults.items()]
+        raise InputError(f"{name} does not fit the config's model:{listing(lines, 5)}")
+
+
 class StrictCheckpointer(DetectionCheckpointer):
     """Detectron2's checkpointer only warns when a file matches nothing, and the model then runs on random weights."""
 
@@ -42,18 +46,27 @@ class StrictCheckpointer(DetectionCheckpointer):
         super().__init__(model, save_dir, **checkpointables)
         self.class_names: list[str] = []  # saved with the weights, whose rows they name
 
-    def load_weights(self, content: dict[str, Any], name: str, only_backbone_required: bool = False) -> None:
-        """Load what `read_checkpoint` returned. A file that starts a training may lack the heads."""
+    def load_weights(self, content: dict[str, Any], name: str) -> None:
+        """Load what `read_checkpoint` returned. It must hold the model's weights and no others."""
+        _refuse(name, self._faults(content))
+
+    def start_from(self, content: dict[str, Any], name: str) -> None:
+        """Load a file that starts a training. It need hold only the layers that would otherwise be pretrained.
+
+        Fast R-CNN takes over a weak model's fully connected layers too (WCCN, section 3.3).
+        """
+        weights, wanted = dict(content["model"]), self.model.state_dict()
+        for key, value in content["model"].items():
+            if (own := key.replace("roi_heads.encoder.box_head.", "roi_heads.box_head.")) in wanted:
+                weights[own] = value
+        faults = self._faults(content | {"model": weights})
+        _refuse(name, {key: fault for key, fault in faults.items() if key in wanted and _PRETRAINED.search(key)})
+
+    def _faults(self, content: dict[str, Any]) -> dict[str, str]:
         result = self._load_model(content | {"model": dict(content["model"])})
-        required = "backbone." if only_backbone_required else ""
-        faults = [f"{key} has the shape {found}, not {wanted}" for key, found, wanted in result.incorrect_shapes]
-        faults = [fault for fault in faults if fault.startswith(required)]
-        faults += [f"missing: {key}" for key in result.missing_keys if key.startswith(required)]
-        if not only_backbone_required:
-            faults += [f"not in the model: {key}" for key in result.unexpected_keys]
-        if faults:
-            raise InputError(f"{name} does not fit the config's model:{listing(faults, 5)}")
         self._log_incompatible_keys(result)
+        faults = dict.fromkeys(result.missing_keys, "is missing") | dict.fromkeys(result.unexpected_keys, "is extra")
+        return faults | {key: f"has the shape {found}, not {wanted}" for key, found, wanted in result.incorrect_shapes}
 
     def save(self, name: str, **extra: Any) -> None:
         if not self.save_to_disk:

@@ -1,21 +1,29 @@
-"""The one image reader, and writes that never leave half a file."""
+"""The one image reader, readers that run no code, and writes that never leave half a file."""
 
 import hashlib
 import json
 import os
 import pickle
+import shutil
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.io
+import torch
 from PIL import ExifTags, Image, ImageOps
 
 from .errors import InputError
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".avif"})
+_HEIC_SUFFIXES = (".heic", ".heif")  # listed so that such photos are named as unreadable, and not passed over
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".avif", *_HEIC_SUFFIXES}
+)
+_OUTPUT_MARK = ".wsod_output"
 _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _PICKLED_TYPES = {
     ("numpy", "ndarray"),
@@ -51,14 +59,18 @@ def _open_image(path: Path) -> Iterator[Image.Image]:
         with Image.open(path) as image:
             yield image
     except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path} is not an image in a known format") from error
+        hint = "; convert HEIC photos to JPEG" if path.suffix.lower() in _HEIC_SUFFIXES else ""
+        raise InputError(f"{path} is not an image in a known format{hint}") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_image(path: Path) -> np.ndarray:
-    """The pixels of an image file, as `upright_rgb` gives them."""
+def read_image(path: Path, long_side: int | None = None) -> np.ndarray:
+    """The pixels of an image file, as `upright_rgb` gives them. With `long_side`, a large JPEG is decoded at a
+    half, a quarter or an eighth of its size, as far as it keeps that many pixels."""
     with _open_image(path) as image:
+        if long_side:
+            image.draft(None, (long_side, 1) if image.width >= image.height else (1, long_side))
         return upright_rgb(image)
 
 
@@ -75,24 +87,46 @@ def probe_image(path: Path) -> ImageInfo:
         return ImageInfo(hashlib.sha256(path.read_bytes()).hexdigest(), height, width)
 
 
+def plain_format(path: Path) -> str | None:
+    """Pillow's name for an image file's format, if every program would read the same RGB pixels from it."""
+    with _open_image(path) as image:
+        upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        return image.format if upright and image.mode == "RGB" and not image.has_transparency_data else None
+
+
+def mark_as_output(folder: Path) -> None:
+    """Keep the pictures that we write from being taken for photos when they lie inside an image folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _OUTPUT_MARK).touch()
+
+
+def is_output(folder: Path) -> bool:
+    return (folder / _OUTPUT_MARK).exists()
+
+
 def image_names(folder: Path) -> list[str]:
-    """The relative path of every image file below a folder, sorted. Hidden files and folders are left out."""
+    return file_names(folder, IMAGE_SUFFIXES)
+
+
+def file_names(folder: Path, suffixes: Collection[str]) -> list[str]:
+    """The relative path of every such file below a folder, sorted, less hidden ones and our own output."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if not (name[0] == "." or is_output(Path(parent, name)))]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path.relative_to(folder).as_posix() for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
+    return sorted(path.relative_to(folder).as_posix() for path in found if path.suffix.lower() in suffixes)
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary name, which becomes `path` only if the block succeeds."""
+    """Yield a temporary name, for a file or a folder, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
         yield temporary
         temporary.replace(path)
     finally:
+        shutil.rmtree(temporary, ignore_errors=True)
         temporary.unlink(missing_ok=True)
 
 
@@ -142,3 +176,21 @@ def read_pickle(path: Path) -> Any:
             return _ArrayUnpickler(file, encoding="latin1").load()
         except (pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise InputError(f"{path} cannot be read: {error}") from error
+
+
+def read_torch(path: Path) -> Any:
+    """What `torch.save` wrote, if it holds only tensors and plain values."""
+    try:
+        return torch.load(path, "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError) as error:
+        raise InputError(f"{path} is damaged, or holds more than tensors and plain values") from error
+
+
+def read_mat(path: Path) -> dict[str, Any]:
+    """A MATLAB file's variables, with structs as dicts and no axis of length 1."""
+    try:
+        return scipy.io.loadmat(path, simplify_cells=True)
+    except NotImplementedError as error:
+        raise InputError(f"{path} is in MATLAB's 7.3 format; save it again with -v7") from error
+    except (scipy.io.matlab.MatReadError, OSError, ValueError, TypeError, IndexError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read as a MATLAB file: {error}") from error

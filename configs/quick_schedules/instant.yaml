@@ -1,9 +1,10 @@
 # The default recipe for a few steps on a tiny random backbone: it shows that everything runs, and learns nothing.
 _BASE_: ../voc07/default.yaml
 MODEL:
+  BACKBONE:
+    PRETRAINED: False
   TIMM:
     NAME: test_vit
-    PRETRAINED: False
   ROI_BOX_HEAD:
     FC_DIM: 32
 SOLVER:

@@ -1,9 +1,10 @@
 # Fast R-CNN for a few steps on a tiny random backbone.
 _BASE_: ../voc07/fast_rcnn.yaml
 MODEL:
+  BACKBONE:
+    PRETRAINED: False
   TIMM:
     NAME: test_vit
-    PRETRAINED: False
   ROI_BOX_HEAD:
     FC_DIM: 32
 SOLVER:

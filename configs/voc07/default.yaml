@@ -11,17 +11,22 @@ MODEL:
     FC_DIM: 512
 WSOD:
   STAGED: True
+  LABEL_SELECTION: voting
   LOCATION:
+    HIDDEN: 0
+    BORDER_WEIGHT: 1.0
     POOLING: log_mean_exp
     SPREAD_SHARPNESS: 8.0
     TOKEN_SHARE: 0.33
   SEGMENTATION:
     ENABLED: True
+    NETWORK: mlp
+    LOSS: thresholds
     TOKEN_SHARE: 0.2
   SEEDS:
+    RULE: soft_iou
     SNAP: True
     AVERAGE_BOXES: True
-    MAX_INSTANCES: 8
   HEAD:
     LOSS_WEIGHT: 0.1
     SAMPLES: 24

@@ -9,22 +9,38 @@ from ..checkpoint import FINAL_CHECKPOINT
 from ..config import DEFAULT_CONFIG, load_config
 from ..data.coco import read_coco, write_coco
 from ..data.images import make_records
+from ..data.inspection import inspect
 from ..data.names import without_suffix
-from ..data.sources import gather_images, read_truth
+from ..data.sources import FolderSource, gather_images, read_truth
+from ..data.training_set import records_of_boxes, training_images
 from ..data.voc import find_tree
+from ..engine.estimate import estimate_fit
 from ..engine.progress import StageProgress
-from ..engine.run_folder import PSEUDO_LABELS
+from ..engine.run_folder import PSEUDO_LABELS, REPORT
 from ..engine.runs import train_run
 from ..errors import InputError
 from ..evaluation.scoring import score
 from ..fileio import check_writable
-from ..inference.detector import DEFAULT_SCORE_THRESHOLD, Detector
+from ..inference.detector import DEFAULT_SCORE_THRESHOLD, Detector, run_config
 from ..inference.drawing import draw_all, picture_paths
-from ..inference.predictor import detect_all, propose_all
+from ..inference.export import Export, check_export_folder, write_export
+from ..inference.predictor import build_analyzer, propose_all
 from ..proposals.store import write_proposal_file
+from .check import check_summary, check_text
 from .demo_data import draw_demo_data
 
-_DRAWN_SCORE = 0.3
+_CONFIDENT_SCORE = 0.3
+_OPENCV_PROPOSALS = 2000
+
+
+def check(args: Namespace) -> None:
+    inspection = inspect(FolderSource(args.data, args.tags, args.split).tags())
+    class_names, records = inspection.tag_set.class_names, inspection.records
+    estimate = None if inspection.faults else estimate_fit(load_config(DEFAULT_CONFIG), class_names, records)
+    summary = check_summary(inspection, estimate)
+    print(json.dumps(summary, indent=1) if args.json else check_text(summary), flush=True)
+    if inspection.faults:
+        raise InputError(f"a fit needs the faults above mended; the first is: {inspection.faults[0]}")
 
 
 def fit(args: Namespace) -> None:
@@ -41,22 +57,43 @@ def fit(args: Namespace) -> None:
     if labels:
         counts = f"{labels.num_boxes} boxes of {len(labels.class_names)} classes in {len(labels.images)} images"
         print(f"  boxes     {args.out / PSEUDO_LABELS} ({counts})")
+        print(f"  report    {args.out / REPORT}")
     print(f"For new images: wsod predict {shlex.quote(str(args.out))} IMAGES --out detections.json --draw pictures")
 
 
 def predict(args: Namespace) -> None:
     check_writable(args.out)
     folder, names = gather_images(args.images, args.split)
-    pictures = picture_paths(names, folder, args.draw) if args.draw else {}
+    if args.draw:
+        picture_paths(names, folder, args.draw)
     chosen = args.score_threshold is not None
-    detector = Detector.load(args.run, args.score_threshold if chosen else DEFAULT_SCORE_THRESHOLD)
-    detections = detect_all(detector.cfg, detector.model, make_records(folder, names))
+    threshold = args.score_threshold if chosen else DEFAULT_SCORE_THRESHOLD
+    detections = Detector.load(args.run, threshold, ensemble=args.ensemble).predictor.detect_all(
+        make_records(folder, names)
+    )
     write_coco(detections, args.out)
     print(f"Wrote {detections.num_boxes} boxes in {len(names)} images to {args.out}")
-    if pictures:
-        threshold = args.score_threshold if chosen else _DRAWN_SCORE
-        draw_all(detections, folder, pictures, threshold)
+    if args.draw:
+        threshold = threshold if chosen else _CONFIDENT_SCORE
+        draw_all(detections.above(threshold), folder, args.draw)
         print(f"Drew those that score at least {threshold} in {args.draw}")
+
+
+def export(args: Namespace) -> None:
+    check_export_folder(args.out)
+    cfg, path = run_config(args.run), args.detections or args.run / PSEUDO_LABELS
+    if not path.is_file():
+        raise InputError(f"there is no file {path}; --detections exports what `wsod predict` wrote")
+    threshold = _CONFIDENT_SCORE if args.detections else 0
+    boxes = read_coco(path).above(threshold if args.score_threshold is None else args.score_threshold)
+    advice = "pass the folder that holds the images as --images"
+    try:
+        images = gather_images([args.images]) if args.images else training_images(cfg)
+    except InputError as error:
+        raise InputError(f"{error}; {advice}") from error
+    records = records_of_boxes(boxes, images, advice)
+    write_export(Export(boxes, records, lambda: propose_all(build_analyzer(cfg), records)), args.format, args.out)
+    print(f"Wrote {boxes.num_boxes} boxes and {len(records)} images to {args.out}")
 
 
 def evaluate(args: Namespace) -> None:
@@ -68,26 +105,25 @@ def evaluate(args: Namespace) -> None:
     # A whole VOC tree mixes training and test images, so without a split the detections say which are meant.
     whole_truth = bool(args.split) or not find_tree(args.truth)
     scores = score(detections, truth, args.ap_rule, whole_truth)
-    classes = {name: each._asdict() for name, each in scores.classes.items()}
-    summary = {
-        "mAP": scores.mean_average_precision,
-        "CorLoc": scores.corloc,
-        "images": scores.images,
-        "classes": classes,
-    }
-    print(json.dumps(summary, indent=1) if args.json else scores.table())
+    print(json.dumps(scores.summary(), indent=1) if args.json else scores.table())
 
 
 def proposals(args: Namespace) -> None:
     check_writable(args.out)
     cfg = load_config(args.config_file or DEFAULT_CONFIG)
+    if args.method and args.method != cfg.WSOD.REGIONS.METHOD:
+        cfg.WSOD.REGIONS.update(METHOD=args.method, COUNT=_OPENCV_PROPOSALS)
+    if args.edge_model:
+        cfg.WSOD.REGIONS.EDGE_MODEL = str(args.edge_model)
+    if cfg.WSOD.REGIONS.METHOD != "regions":  # the backbone plays no part
+        cfg.MODEL.BACKBONE.PRETRAINED = False
     folder, names = gather_images(args.images, args.split)
     ids = {without_suffix(name): name for name in names}
     if twin := next((name for name in names if ids[without_suffix(name)] != name), None):
         raise InputError(f"{twin} and {ids[without_suffix(twin)]} would share an id; rename one")
     records = make_records(folder, names)
-    boxes = propose_all(cfg, records)
-    write_proposal_file(dict(zip(ids, boxes, strict=True)), args.out)
+    boxes = propose_all(build_analyzer(cfg), records)
+    write_proposal_file(list(ids), names, boxes, args.out)
     print(f"Wrote {sum(map(len, boxes))} proposals for {len(names)} images to {args.out}")
 
 
@@ -97,6 +133,7 @@ def demo(args: Namespace) -> None:
     fit(Namespace(data=data.train, tags=data.tags, split="", config_file=None, overwrite=False, **vars(args)))
     detections, pictures = args.out / "detections.json", args.out / "pictures"
     print("Now pictures that it has not seen:", flush=True)
-    predict(Namespace(run=args.out, images=[data.test], split="", out=detections, score_threshold=None, draw=pictures))
+    defaults = {"split": "", "score_threshold": None, "ensemble": ()}
+    predict(Namespace(run=args.out, images=[data.test], out=detections, draw=pictures, **defaults))
     evaluate(Namespace(detections=detections, truth=data.truth, split="", ap_rule="11-point", json=False))
     print(f"Look at the pictures in {pictures}")

@@ -55,9 +55,8 @@ def advise(tag_set: TagSet) -> list[str]:
         "the tags cannot tell these classes apart, since they are on the same images": [
             " / ".join(tags) for tags in same_images.values() if len(tags) > 1
         ],
-        "these classes are in every image, so the tags do not show what they look like; add images without them": [
-            tag for tag, names in images.items() if len(names) == len(tag_set.tags)
-        ],
+        "these classes are in every image, so they are taken for whatever stands out from the edges of the images; "
+        "images without them would help": [tag for tag, names in images.items() if len(names) == len(tag_set.tags)],
         "these tags are trained as classes; an image with nothing in it takes an empty label": [
             tag for tag in images if fold(tag) in _PLACEHOLDERS
         ],

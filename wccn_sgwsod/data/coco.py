@@ -72,17 +72,23 @@ def _read_box(label: str, entry: _Entry) -> LabelledBox:
 
 
 def write_coco(boxes: BoxSet, path: Path) -> None:
+    write_json(path, coco_content(boxes))
+
+
+def coco_content(boxes: BoxSet) -> dict[str, Any]:
     """A complete data set. Ids count from 1, since pycocotools takes an annotation with id 0 for no match."""
     category_ids = {name: number for number, name in enumerate(boxes.class_names, start=1)}
     images, annotations = [], []
-    for image_id, (name, ((height, width), labelled)) in enumerate(boxes.images.items(), start=1):
+    for image_id, (name, ((height, width), labelled, _)) in enumerate(boxes.images.items(), start=1):
         images.append({"id": image_id, "file_name": name, "width": width, "height": height})
         for box in labelled:
             # Sixteenths of a pixel are exact in binary, so x + width never passes the image's edge by rounding.
             x0, y0, x1, y1 = (round(value * 16) / 16 for value in box.corners)
             entry = {"image_id": image_id, "category_id": category_ids[box.label], "bbox": [x0, y0, x1 - x0, y1 - y0]}
-            annotations.append(entry | {"area": (x1 - x0) * (y1 - y0), "iscrowd": 0, "score": box.score})
+            annotations.append(
+                entry | {"area": (x1 - x0) * (y1 - y0), "iscrowd": int(box.difficult), "score": box.score}
+            )
     for number, annotation in enumerate(annotations, start=1):
         annotation["id"] = number
     categories = [{"id": number, "name": name} for name, number in category_ids.items()]
-    write_json(path, {"info": {}, "images": images, "categories": categories, "annotations": annotations})
+    return {"info": {}, "images": images, "categories": categories, "annotations": annotations}

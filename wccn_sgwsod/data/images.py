@@ -1,7 +1,9 @@
 """Image files that are known to decode, as Detectron2's data set dicts."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,13 +11,24 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import InputError, listing
-from ..fileio import ImageInfo, probe_image
+from ..fileio import ImageInfo, probe_image, read_image
 from ..hardware import parallel_map
 from ..ops.boxes import Size
 
 # One image: `file_name`, `image_id`, `height` and `width` as in Detectron2; `name`, its path below the image
-# folder; `digest`, the hash of its bytes; and for training either `tags` or, for Fast R-CNN, `annotations`.
+# folder; `digest`, the hash of its bytes; perhaps `imported` proposals; and for training either `tags` or, for
+# Fast R-CNN, `annotations`.
 Record = dict[str, Any]
+
+
+class Photo(NamedTuple):
+    size: Size  # of the upright original
+    pixels: Callable[[], np.ndarray]  # RGB, perhaps at a fraction of that size
+
+
+def open_photo(path: Path, size: Size, long_side: int) -> Photo:
+    """The file is decoded once, when its pixels are first asked for, and keeps at least `long_side` of them."""
+    return Photo(size, cache(partial(read_image, path, long_side)))
 
 
 def _probe(path: Path) -> ImageInfo | InputError:

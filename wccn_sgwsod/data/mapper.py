@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
@@ -13,21 +12,24 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..config import choose, trains_from_cache
-from ..fileio import read_image
 from ..modeling.meta_arch.base import Inputs
 from ..ops.boxes import Size, mirror_boxes, rescale_boxes
-from ..proposals.regions import Regions
+from ..proposals.regions import ListedRegions, Regions
 from ..proposals.store import rank_logits
 from .cache import ImageCache
-from .images import Record, network_input
+from .images import Record
 
 
 def proposal_inputs(regions: Regions, size: Size, limit: int) -> Inputs:
     """The best `limit` regions, and their boxes in the same order for a network input of `size`."""
     regions = regions.best(limit)
     boxes = rescale_boxes(torch.from_numpy(regions.boxes), regions.size, size)
-    logits = torch.from_numpy(rank_logits(len(boxes)))
-    return {"regions": regions, "proposals": Instances(size, proposal_boxes=Boxes(boxes), objectness_logits=logits)}
+    proposals = Instances(
+        size, proposal_boxes=Boxes(boxes), objectness_logits=torch.from_numpy(rank_logits(len(boxes)))
+    )
+    if isinstance(regions, ListedRegions):
+        proposals.box_scores = torch.from_numpy(regions.scores)
+    return {"regions": regions, "proposals": proposals}
 
 
 class WeakMapper:
@@ -38,7 +40,7 @@ class WeakMapper:
     regions     the region of each proposal
     tags        the indices of the classes that are present; or instead `instances`, Fast R-CNN's pseudo labels
 
-    The record's other keys pass through, among them `height` and `width`, the original size.
+    The record's other keys pass through, among them `height` and `width`, the original size, and any `seeds`.
     """
 
     def __init__(self, cfg: CfgNode, cache: ImageCache, is_train: bool, with_proposals: bool = True) -> None:
@@ -50,32 +52,35 @@ class WeakMapper:
         datasets = cfg.DATASETS
         self.limit = datasets.PRECOMPUTED_PROPOSAL_TOPK_TRAIN if is_train else datasets.PRECOMPUTED_PROPOSAL_TOPK_TEST
 
-    def __call__(self, record: Record, seed: str = "") -> Inputs:
-        """`seed` decides the augmentation, so that it does not depend on which worker runs it, or when."""
+    def __call__(self, record: Record, seed: str | None = None) -> Inputs:
+        """`seed` decides the scale and flip, whichever worker draws them, and when. With none, they are not drawn."""
         inputs, analyzer = dict(record), self.cache.analyzer
-        original = record["height"], record["width"]
-        size, mirrored = analyzer.input_size(original), False
-        if self.gives_pixels:
+        long_side, mirrored = analyzer.long_side, False
+        if self.gives_pixels and seed is not None:
             draw = random.Random(seed)
-            size, mirrored = (
-                analyzer.input_size(original, draw.choice(self.long_sides)),
-                self.flips and draw.random() < 0.5,
-            )
-            pixels = network_input(read_image(Path(record["file_name"])), size, analyzer.channel_order)
-            inputs["image"] = pixels.flip(2) if mirrored else pixels
+            long_side, mirrored = draw.choice(self.long_sides), self.flips and draw.random() < 0.5
+        photo = analyzer.open(record)
+        size = analyzer.input_size(photo.size, long_side)
+
+        def carried(boxes: torch.Tensor, source: Size) -> torch.Tensor:
+            boxes = rescale_boxes(boxes, source, size)
+            return mirror_boxes(boxes, size[1]) if mirrored else boxes
+
+        if self.gives_pixels:
+            inputs["image"] = analyzer.pixels(analyzer.open(record, long_side), long_side, mirrored)
         else:
-            inputs["features"] = self.cache.features(record)
+            inputs["features"] = self.cache.features(record, photo)
         if self.with_proposals:
-            regions = self.cache.regions(record, inputs.get("features"))
+            regions = self.cache.regions(record, inputs.get("features"), photo)
             inputs |= proposal_inputs(regions.mirrored() if mirrored else regions, size, self.limit)
         if "tags" in record:
             inputs["tags"] = torch.tensor(record["tags"], dtype=torch.long)
+        if seeds := record.get("seeds"):
+            inputs["seeds"] = seeds._replace(boxes=carried(seeds.boxes, analyzer.input_size(photo.size)))
         if (labels := inputs.pop("annotations", None)) is not None:
-            boxes = rescale_boxes(torch.tensor([label["bbox"] for label in labels]).view(-1, 4), original, size)
+            boxes = carried(torch.tensor([label["bbox"] for label in labels]).view(-1, 4), photo.size)
             classes = torch.tensor([label["category_id"] for label in labels], dtype=torch.long)
-            instances = Instances(
-                size, gt_boxes=Boxes(mirror_boxes(boxes, size[1]) if mirrored else boxes), gt_classes=classes
-            )
+            instances = Instances(size, gt_boxes=Boxes(boxes), gt_classes=classes)
             inputs["instances"] = instances[instances.gt_boxes.nonempty()]
         return inputs
 

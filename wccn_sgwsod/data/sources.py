@@ -1,4 +1,4 @@
-"""Where images, tags and true boxes come from: a user's folder, or a data set in Detectron2's catalogue."""
+"""Where images, tags and true boxes come from: here, a user's folder."""
 
 import os
 from collections import Counter, defaultdict
@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.structures import BoxMode
-
 from ..errors import InputError, listing
 from ..fileio import image_names
 from . import voc
-from .boxes import BoxSet, ImageBoxes, LabelledBox
+from .boxes import BoxSet
 from .coco import read_coco, read_coco_tags
 from .names import NameIndex, fold
 from .tables import read_table
@@ -31,6 +28,7 @@ class TagSet(NamedTuple):
     tags: dict[str, set[str]]  # by path below the folder; an empty set marks a negative
     class_names: list[str]
     left_out: Sequence[str] = ()  # images in the folder about which nothing is said
+    faults: Sequence[str] = ()  # entries that cannot be used, and are not among the tags
 
 
 class Source(Protocol):
@@ -43,7 +41,7 @@ class Source(Protocol):
     def truth(self) -> BoxSet: ...
 
 
-def _tag_set(folder: Path, tags: Mapping[str, set[str]], all_names: Sequence[str] = ()) -> TagSet:
+def _tag_set(folder: Path, tags: Mapping[str, set[str]], all_names: Sequence[str], faults: list[str]) -> TagSet:
     """Sort the images, and give tags that differ only in case or spacing their commonest spelling."""
     spellings = defaultdict(list)
     counts = Counter(tag for each in tags.values() for tag in each)
@@ -51,7 +49,7 @@ def _tag_set(folder: Path, tags: Mapping[str, set[str]], all_names: Sequence[str
         spellings[fold(tag)].append(tag)
     unified = {name: {spellings[fold(tag)][0] for tag in tags[name]} for name in sorted(tags)}
     class_names = [spellings[key][0] for key in sorted(spellings)]
-    return TagSet(folder, unified, class_names, [name for name in all_names if name not in tags])
+    return TagSet(folder, unified, class_names, [name for name in all_names if name not in tags], faults)
 
 
 @dataclass(frozen=True)
@@ -70,38 +68,55 @@ class FolderSource:
         if self.tags_file and not self.tags_file.is_file():
             raise InputError(f"there is no tags file {self.tags_file}")
 
-    def images(self, default_split: str = "") -> ImageFiles:
+    def images(self) -> ImageFiles:
+        files, missing = self._listed_images()
+        if missing:
+            raise InputError(f"the split names images that are not there:{listing(missing)}")
+        return files
+
+    def _listed_images(self, default_split: str = "") -> tuple[ImageFiles, list[str]]:
+        """The images, and a message for each that a VOC split lists in vain."""
+        missing: list[str] = []
         if tree := voc.find_tree(self.root):
             split = self.split or (default_split if voc.split_file(tree, default_split).is_file() else "")
-            files = ImageFiles(tree / "JPEGImages", voc.split_images(tree, split))
+            names, missing = voc.split_images(tree, split)
+            files = ImageFiles(tree / "JPEGImages", names)
         elif (self.root / self.split).is_dir():
             files = ImageFiles(self.root / self.split, image_names(self.root / self.split))
         else:
             raise InputError(f"there is no split {self.split!r}: {self.root} is no VOC tree and has no such folder")
         if not files.names:
-            raise InputError(f"there are no images in {files.folder}")
-        return files
+            raise InputError(f"there are no images in {files.folder}{listing(missing, 3)}")
+        return files, missing
 
     def _annotation_files(self, files: ImageFiles) -> dict[str, Path]:
         tree = voc.find_tree(self.root)
         return voc.annotation_files(tree / "Annotations" if tree else files.folder, files.names)
 
     def tags(self) -> TagSet:
+        files, faults = self._listed_images(default_split="" if self.tags_file else "trainval")
+        folder, names = files
         if self.tags_file:
-            folder, names = self.images()
-            tags = _read_tags_file(self.tags_file, NameIndex(image_names(folder)))
-            return _tag_set(folder, {name: tags[name] for name in names if name in tags}, names)
-        folder, names = files = self.images(default_split="trainval")
+            tags, bad_entries = _read_tags_file(self.tags_file, NameIndex(image_names(folder)))
+            return _tag_set(folder, {name: tags[name] for name in names if name in tags}, names, faults + bad_entries)
         top = {name.partition("/")[0] for name in names if "/" in name}
         is_tree = voc.find_tree(self.root) is not None
         if len({fold(name) for name in top} & _SPLIT_FOLDERS) > 1:  # test images would be trained on
             raise InputError(f"{folder} holds the splits {', '.join(sorted(top))}; choose one with --split")
         if xml_files := self._annotation_files(files):
-            return _tag_set(folder, {name: voc.read_xml_tags(path) for name, path in xml_files.items()}, names)
+            tags = {}
+            for name, path in xml_files.items():
+                try:
+                    tags[name] = voc.read_xml_tags(path)
+                except InputError as error:
+                    faults.append(str(error))
+            faults += [] if is_tree else voc.orphaned_files(folder, xml_files.values())
+            return _tag_set(folder, tags, [name for name in names if name not in xml_files], faults)
         if len(top) < 2 or is_tree:
             raise InputError(f"{folder} has neither XML files nor a folder for each class; give a table with --tags")
         classes = {name: name.partition("/")[0] for name in names if "/" in name}
-        return _tag_set(folder, {name: set() if tag.startswith("_") else {tag} for name, tag in classes.items()}, names)
+        tags = {name: set() if tag.startswith("_") else {tag} for name, tag in classes.items()}
+        return _tag_set(folder, tags, names, faults)
 
     def truth(self) -> BoxSet:
         xml_files = self._annotation_files(self.images())
@@ -109,83 +124,25 @@ class FolderSource:
         return BoxSet(sorted({box.label for image in images.values() for box in image.boxes}), images)
 
 
-def _read_tags_file(path: Path, images: NameIndex) -> dict[str, set[str]]:
+def _read_tags_file(path: Path, images: NameIndex) -> tuple[dict[str, set[str]], list[str]]:
     if path.suffix.lower() != ".json":
         return read_table(path, images)
     listed = read_coco_tags(path)
     found, faults = images.find_each(listed)
-    if faults:
-        raise InputError(f"{path} does not match the image folder:{listing(faults)}")
     tags: defaultdict[str, set[str]] = defaultdict(set)
     for typed, name in found.items():
         tags[name] |= listed[typed]
-    return dict(tags)
+    return dict(tags), [f"{path}: {fault}" for fault in faults]
 
 
-@dataclass(frozen=True)
-class CatalogSource:
-    """A data set in Detectron2's standard format. Annotations need only a `category_id` to give tags."""
-
-    name: str
-
-    def _load(self) -> tuple[Path, dict[str, dict], list[str]]:
-        try:
-            records = DatasetCatalog.get(self.name)
-        except OSError as error:
-            raise InputError(f"cannot load the data set {self.name}: {error}; is DETECTRON2_DATASETS set?") from error
-        metadata = MetadataCatalog.get(self.name)
-        if not records or not metadata.get("thing_classes"):
-            raise InputError(f"the data set {self.name} needs images, and `thing_classes` in its metadata")
-        class_names = list(metadata.thing_classes)
-        used = {entry["category_id"] for record in records for entry in record.get("annotations", ())}
-        if unknown := used - set(range(len(class_names))):
-            raise InputError(f"the data set {self.name} has {len(class_names)} classes, but category_id {min(unknown)}")
-        folder, names = relative_to_common_folder([Path(record["file_name"]) for record in records])
-        return folder, dict(zip(names, records, strict=True)), class_names
-
-    def images(self) -> ImageFiles:
-        folder, records, _ = self._load()
-        return ImageFiles(folder, list(records))
-
-    def tags(self) -> TagSet:
-        folder, records, class_names = self._load()
-        entries = {name: record.get("annotations", ()) for name, record in records.items()}
-        tags = {name: {class_names[entry["category_id"]] for entry in each} for name, each in entries.items()}
-        return TagSet(folder, tags, class_names)
-
-    def truth(self) -> BoxSet:
-        _, records, class_names = self._load()
-
-        def read(entry: dict) -> LabelledBox:
-            corners = BoxMode.convert(tuple(entry["bbox"]), entry["bbox_mode"], BoxMode.XYXY_ABS)
-            return LabelledBox(class_names[entry["category_id"]], corners, difficult=bool(entry.get("iscrowd")))
-
-        images = {
-            name: ImageBoxes(
-                (record.get("height", 0), record.get("width", 0)),
-                [read(entry) for entry in record.get("annotations", ()) if "bbox" in entry],
-            )
-            for name, record in records.items()
-        }
-        return BoxSet(class_names, images)
-
-
-def named_source(name: str) -> Source:
-    """The data set that Detectron2 knows by a name. Its VOC loader drops the difficult flag, and fails on 0.6."""
-    if name not in DatasetCatalog:
-        raise InputError(f"no data set named {name!r} is registered with Detectron2")
-    metadata = MetadataCatalog.get(name)
-    if not (metadata.get("dirname") and metadata.get("split")):
-        return CatalogSource(name)
-    if not Path(metadata.dirname).is_dir():
-        raise InputError(f"the data set {name} is not in {metadata.dirname}; set DETECTRON2_DATASETS to its parent")
-    return FolderSource(Path(metadata.dirname), split=metadata.split)
+def absolute_path(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100, as `resolve` would follow links
 
 
 def relative_to_common_folder(files: list[Path], folders: Sequence[Path] = ()) -> ImageFiles:
     """Name files by their paths below the deepest folder that holds them all, and `folders` too."""
-    absolute = [Path(os.path.abspath(path)) for path in files]  # noqa: PTH100, as `resolve` would follow links
-    common = Path(os.path.commonpath([*(path.parent for path in absolute), *map(os.path.abspath, folders)]))
+    absolute = list(map(absolute_path, files))
+    common = Path(os.path.commonpath([*(path.parent for path in absolute), *map(absolute_path, folders)]))
     return ImageFiles(common, [path.relative_to(common).as_posix() for path in absolute])
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import openpyxl
 
-from ..errors import InputError, listing
+from ..errors import InputError
 from ..fileio import read_text
 from .names import NameIndex, fold, without_suffix
 
@@ -32,8 +32,8 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_table(path: Path, images: NameIndex) -> dict[str, set[str]]:
-    """The tags of each image that the table lists."""
+def read_table(path: Path, images: NameIndex) -> tuple[dict[str, set[str]], list[str]]:
+    """The tags of each image that the table lists, and a message for each row that cannot be used."""
     readings = _read_sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _read_separated(path, images)
     usable = [rows for rows in readings if _image_hits(rows, images)]
     if len(usable) > 1:
@@ -41,9 +41,10 @@ def read_table(path: Path, images: NameIndex) -> dict[str, set[str]]:
     if not usable:
         raise InputError(f"{path} has no usable row: none names an image in the image folder. It needs `image,label`")
     try:
-        return _read_rows(usable[0], images)
+        tags, faults = _read_rows(usable[0], images)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    return tags, [f"{path}: {fault}" for fault in faults]
 
 
 def _read_sheets(path: Path) -> list[list[Row]]:
@@ -171,7 +172,7 @@ def _tag_reader(header: Row | None, rows: list[Row], image_column: int) -> Calla
     )
 
 
-def _read_rows(rows: list[Row], images: NameIndex) -> dict[str, set[str]]:
+def _read_rows(rows: list[Row], images: NameIndex) -> tuple[dict[str, set[str]], list[str]]:
     image_column = _find_image_column(rows, images)
     header, rows = _split_header(rows, image_column, images)
     rows = [row for row in rows if header is None or row.cells != header.cells]  # joined files repeat the header
@@ -186,6 +187,4 @@ def _read_rows(rows: list[Row], images: NameIndex) -> dict[str, set[str]]:
         except InputError as error:
             faults.append(f"row {row.number}: {error}")
     faults = faults or images.find_each(dict.fromkeys(row.cell(image_column) for row in rows))[1]
-    if faults:
-        raise InputError(f"{len(faults)} of {len(rows)} rows cannot be used:{listing(faults)}")
-    return dict(tags)
+    return dict(tags), faults

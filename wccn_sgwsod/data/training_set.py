@@ -3,29 +3,42 @@
 import hashlib
 import json
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
 from ..errors import InputError, listing
-from .advice import advise
+from .boxes import BoxSet
+from .catalog import named_source
 from .coco import read_coco
 from .images import Record, make_records
+from .inspection import inspect
 from .names import NameIndex
-from .sources import FolderSource, Source, TagSet, named_source, relative_to_common_folder
+from .proposal_files import attach_proposals, proposal_paths
+from .sources import FolderSource, ImageFiles, Source, TagSet, absolute_path, relative_to_common_folder
 
 logger = logging.getLogger(__name__)
+
+_UBIQUITOUS_SHARE = 0.9
 
 
 class TrainingSet(NamedTuple):
     class_names: list[str]
     records: list[Record]
+    warnings: Sequence[str] = ()
 
     def fingerprint(self) -> str:
         """A hash of all that training sees, wherever the files lie."""
         seen = [[record.get(key) for key in ("name", "digest", "tags", "annotations")] for record in self.records]
-        return hashlib.sha256(json.dumps([self.class_names, seen]).encode()).hexdigest()
+        proposals = [record["imported"].digest for record in self.records if "imported" in record]
+        return hashlib.sha256(json.dumps([self.class_names, seen, *proposals]).encode()).hexdigest()
+
+    def ubiquitous_classes(self) -> list[int]:
+        counts = Counter(tag for record in self.records for tag in record.get("tags", ()))
+        return sorted(tag for tag, count in counts.items() if count > _UBIQUITOUS_SHARE * len(self.records))
 
 
 def _sources(cfg: CfgNode) -> list[Source]:
@@ -41,26 +54,54 @@ def _join(tag_sets: list[TagSet]) -> TagSet:
     if len(tag_sets) == 1:
         return tag_sets[0]
     tags = {each.folder / name: tags for each in tag_sets for name, tags in each.tags.items()}
-    folder, names = relative_to_common_folder(list(tags))
+    folder, names = relative_to_common_folder(list(tags), [each.folder for each in tag_sets])
     class_names = list(dict.fromkeys(name for each in tag_sets for name in each.class_names))
-    return TagSet(folder, dict(zip(names, tags.values(), strict=True)), class_names)
+    faults = [fault for each in tag_sets for fault in each.faults]
+    return TagSet(folder, dict(zip(names, tags.values(), strict=True)), class_names, faults=faults)
+
+
+def _with_proposals(cfg: CfgNode, records: list[Record]) -> list[Record]:
+    sources = _sources(cfg)
+    for source, path in zip(sources, proposal_paths(cfg, "PROPOSAL_FILES_TRAIN", len(sources)), strict=False):
+        by_file = {absolute_path(Path(record["file_name"])): record for record in records}
+        folder, names = source.images()
+        files = {name: absolute_path(folder / name) for name in names}
+        attach_proposals(cfg, path, {name: by_file[file] for name, file in files.items() if file in by_file})
+    return records
 
 
 def load_tagged(cfg: CfgNode, class_names: list[str] | None = None) -> TrainingSet:
     """Records with `tags`, as sorted indices into the data's own classes or into a trained model's `class_names`."""
     tag_set = _join([source.tags() for source in _sources(cfg)])
-    used = set().union(*tag_set.tags.values())
-    if not used:
-        raise InputError(f"no image in {tag_set.folder} has a tag")
     index = {name: number for number, name in enumerate(class_names or tag_set.class_names)}
-    if unknown := sorted(used - set(index)):
+    if unknown := sorted(set().union(*tag_set.tags.values()) - set(index)):
         raise InputError(f"the model was not trained on these tags:{listing(unknown)}")
-    records = make_records(tag_set.folder, list(tag_set.tags))
-    for record in records:
+    inspection = inspect(tag_set)
+    inspection.raise_faults()
+    for record in inspection.records:
         record["tags"] = sorted(index[tag] for tag in tag_set.tags[record["name"]])
-    for message in advise(tag_set):
+    for message in inspection.warnings:
         logger.warning(message)
-    return TrainingSet(list(index), records)
+    return TrainingSet(list(index), _with_proposals(cfg, inspection.records), inspection.warnings)
+
+
+def training_images(cfg: CfgNode) -> ImageFiles:
+    """Every image of the config's training data, with or without tags."""
+    listed = [source.images() for source in _sources(cfg)]
+    files = [folder / name for folder, names in listed for name in names]
+    return relative_to_common_folder(files, [folder for folder, _ in listed])
+
+
+def records_of_boxes(boxes: BoxSet, images: ImageFiles, advice: str) -> list[Record]:
+    """The record of each image that has an entry in `boxes`, in that order. Each must still have its size."""
+    found, faults = NameIndex(images.names).find_each(boxes.images)
+    records = [] if faults else make_records(images.folder, list(found.values()))
+    for record, (size, *_) in zip(records, boxes.images.values(), strict=False):
+        if size != (record["height"], record["width"]):
+            faults.append(f"{record['name']} is {record['width']}x{record['height']}, not {size[1]}x{size[0]}")
+    if faults:
+        raise InputError(f"the boxes do not match the images in {images.folder}; {advice}:{listing(faults, 5)}")
+    return records
 
 
 def load_pseudo_labelled(cfg: CfgNode) -> TrainingSet:
@@ -74,23 +115,11 @@ def load_pseudo_labelled(cfg: CfgNode) -> TrainingSet:
     labels = read_coco(path)
     if not labels.num_boxes:
         raise InputError(f"{path} holds no box")
-    listed = [source.images() for source in _sources(cfg)]
-    folder, names = relative_to_common_folder(
-        [folder / name for folder, names in listed for name in names], [folder for folder, _ in listed]
-    )
-    found, faults = NameIndex(names).find_each(labels.images)
-    records = [] if faults else make_records(folder, list(found.values()))
-    for record, (size, boxes) in zip(records, labels.images.values(), strict=False):
-        if size != (record["height"], record["width"]):
-            faults.append(f"{record['name']} is {record['width']}x{record['height']}, not {size[1]}x{size[0]}")
+    advice = f"DATASETS.TRAIN or WSOD.DATA.ROOT must name the images that {path} labels"
+    records = records_of_boxes(labels, training_images(cfg), advice)
+    index = {name: number for number, name in enumerate(labels.class_names)}
+    for record, image in zip(records, labels.images.values(), strict=True):
         record["annotations"] = [
-            {"bbox": box.corners, "category_id": labels.class_names.index(box.label)}
-            for box in boxes
-            if not box.difficult
+            {"bbox": box.corners, "category_id": index[box.label]} for box in image.boxes if not box.difficult
         ]
-    if faults:
-        raise InputError(
-            f"{path} does not match the training images in {folder}; DATASETS.TRAIN or WSOD.DATA.ROOT must name "
-            f"the images that it labels:{listing(faults, 5)}"
-        )
-    return TrainingSet(labels.class_names, records)
+    return TrainingSet(labels.class_names, _with_proposals(cfg, records))

@@ -12,6 +12,7 @@ from ..checkpoint import FINAL_CHECKPOINT
 from ..config import RUN_CONFIG, dump_config, flatten, load_config
 from ..errors import InputError, listing
 from ..fileio import write_bytes
+from ..report.page import PICTURES
 
 PSEUDO_LABELS = "pseudo_labels.json"
 REPORT = "report.html"
@@ -24,6 +25,7 @@ _RESULTS = (
     "model_" + "[0-9]" * 7 + ".pth",
     PSEUDO_LABELS,
     REPORT,
+    f"{PICTURES}/[0-9]*",
     METRICS,
     "events.out.tfevents.*",
 )
@@ -31,9 +33,11 @@ _RESULTS = (
 _INCIDENTAL = (
     "OUTPUT_DIR",
     "MODEL.DEVICE",
-    "MODEL.TIMM.FOLDER",
+    "MODEL.BACKBONE.WEIGHTS",
     "DATALOADER.NUM_WORKERS",
     "DATASETS.TEST",
+    "DATASETS.PROPOSAL_FILES_TEST",
+    "DATASETS.PROPOSAL_FILES_TRAIN",
     "SOLVER.CHECKPOINT_PERIOD",
     "TEST.EVAL_PERIOD",
     "WSOD.DATA.ROOT",

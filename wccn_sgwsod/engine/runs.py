@@ -11,14 +11,15 @@ from detectron2.utils import comm
 from ..data.boxes import BoxSet
 from ..data.coco import read_coco, write_coco
 from ..data.images import Record
+from ..data.mapper import WeakMapper
 from ..data.training_set import load_tagged
 from ..errors import InputError
 from ..fileio import check_writable
 from ..inference.detector import Detector
-from ..inference.predictor import pseudo_label_all
+from ..inference.predictor import Predictor
 from ..modeling.build import is_weak
-from ..modeling.meta_arch.base import FeatureRCNN
-from .run_folder import PSEUDO_LABELS, claim
+from ..report.page import ClassMaps, write_report
+from .run_folder import METRICS, PSEUDO_LABELS, REPORT, claim
 from .trainer import Trainer
 
 
@@ -29,20 +30,34 @@ def train_run(
     may_change: Collection[str] = (),
     hooks: Sequence[HookBase] = (),
 ) -> BoxSet | None:
-    """Train every stage into OUTPUT_DIR. A weak model's pseudo labels are written there too, and returned."""
-    labels_file = Path(cfg.OUTPUT_DIR, PSEUDO_LABELS)
+    """Train every stage into OUTPUT_DIR. A weak model also gets a report and pseudo labels, which are returned."""
+    labels_file, report_file = Path(cfg.OUTPUT_DIR, PSEUDO_LABELS), Path(cfg.OUTPUT_DIR, REPORT)
     check_writable(labels_file)
     trainer = Trainer(cfg)
     trainer.register_hooks(list(hooks))
     with claim(trainer.cfg, resume, overwrite, may_change) if comm.is_main_process() else nullcontext():
         comm.synchronize()
         trainer.resume_or_load(resume)
-        if trainer.start_iter >= trainer.max_iter and labels_file.exists():
-            return read_coco(labels_file)
-        if comm.is_main_process():
-            labels_file.unlink(missing_ok=True)  # those of a shorter schedule
+        if comm.is_main_process() and trainer.start_iter < trainer.max_iter:
+            for path in (report_file, labels_file):  # those of a shorter schedule
+                path.unlink(missing_ok=True)
         trainer.train()
-        return _write_labels(trainer.cfg, trainer.model, trainer.data.records, labels_file) if is_weak(cfg) else None
+        if not is_weak(cfg):
+            return None
+        if comm.all_gather(labels_file.exists())[0]:
+            labels = read_coco(labels_file)
+        else:
+            labels = _write_labels(Predictor(trainer.cfg, trainer.model), trainer.data.records, labels_file)
+        if comm.is_main_process() and not report_file.exists():
+            data, metrics = trainer.data, report_file.with_name(METRICS)
+            write_report(report_file, labels, data.records, _class_maps(trainer), metrics, data.warnings)
+        return labels
+
+
+def _class_maps(trainer: Trainer) -> ClassMaps | None:
+    """SGWSOD's saliency maps cost too much to be made again for a report."""
+    model, mapper = trainer.model.eval(), WeakMapper(trainer.cfg, trainer.cache, is_train=True, with_proposals=False)
+    return (lambda record: model.class_maps(mapper(record)).cpu().numpy()) if model.makes_class_maps else None
 
 
 def export_pseudo_labels(cfg: CfgNode, path: Path) -> BoxSet:
@@ -51,11 +66,11 @@ def export_pseudo_labels(cfg: CfgNode, path: Path) -> BoxSet:
         raise InputError(f"pseudo labels come from a weak model, not from {cfg.MODEL.META_ARCHITECTURE}")
     check_writable(path)
     detector = Detector(cfg)
-    return _write_labels(detector.cfg, detector.model, load_tagged(cfg, detector.class_names).records, path)
+    return _write_labels(detector.predictor, load_tagged(cfg, detector.class_names).records, path)
 
 
-def _write_labels(cfg: CfgNode, model: FeatureRCNN, records: list[Record], path: Path) -> BoxSet:
-    labels = pseudo_label_all(cfg, model, records)
+def _write_labels(predictor: Predictor, records: list[Record], path: Path) -> BoxSet:
+    labels = predictor.pseudo_label_all(records)
     if comm.is_main_process():
         write_coco(labels, path)
     return labels

@@ -1,6 +1,7 @@
 """A training as a row of stages on one count of iterations, each with its own optimiser and schedule."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -10,26 +11,17 @@ from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
 from torch import nn
 
-from ..config import choose, trains_from_cache
+from ..config import choose
 from ..errors import InputError
-from ..modeling import WCCN
-
-JOINT = "training"
 
 
 class Stage(NamedTuple):
-    name: str  # one of WCCN's stages, or JOINT
+    name: str  # one of the model's `stages`
     cfg: CfgNode  # with this stage's SOLVER, and its length in SOLVER.MAX_ITER
     iterations: range
 
 
-def plan_stages(cfg: CfgNode, model: nn.Module, num_images: int) -> list[Stage]:
-    names = list(model.stages) if cfg.WSOD.STAGED and isinstance(model, WCCN) else [JOINT]
-    if names != [JOINT] and not trains_from_cache(cfg):
-        raise InputError(
-            "WSOD.STAGED hands each stage's results on, so an image's features must not change: it needs "
-            "WSOD.FROZEN_BACKBONE True, INPUT.RANDOM_FLIP none and no WSOD.TRAIN_LONG_SIDES. Or set WSOD.STAGED False"
-        )
+def plan_stages(cfg: CfgNode, names: Iterable[str], num_images: int) -> list[Stage]:
     stages: list[Stage] = []
     for name in names:
         own = _stage_config(cfg, name, num_images)
@@ -44,6 +36,8 @@ def _stage_config(cfg: CfgNode, name: str, num_images: int) -> CfgNode:
     solver = cfg.SOLVER
     if name.upper() in cfg.WSOD:
         solver.update(cfg.WSOD[name.upper()].SOLVER)
+    if name == "classifier":  # it has a backbone of its own, which sees pixels
+        cfg.WSOD.TRAIN_LONG_SIDES = cfg.WSOD.CLASSIFIER.LONG_SIDES
     if solver.IMS_PER_BATCH < 1 or solver.IMS_PER_BATCH % comm.get_world_size():
         raise InputError(
             f"IMS_PER_BATCH must be a multiple of the {comm.get_world_size()} processes, not {solver.IMS_PER_BATCH}"
@@ -52,6 +46,8 @@ def _stage_config(cfg: CfgNode, name: str, num_images: int) -> CfgNode:
         solver.MAX_ITER = max(1, solver.MIN_ITER, math.ceil(solver.EPOCHS * num_images / solver.IMS_PER_BATCH))
     if solver.WARMUP_SHARE > 0:
         solver.WARMUP_ITERS = math.ceil(solver.WARMUP_SHARE * solver.MAX_ITER)
+    if solver.STEP_SHARES:
+        solver.STEPS = tuple(sorted({math.ceil(share * solver.MAX_ITER) for share in solver.STEP_SHARES}))
     choose(cfg, "SOLVER.OPTIMIZER", ["SGD", "AdamW"])
     choose(cfg, "SOLVER.LR_SCHEDULER_NAME", ["WarmupCosineLR", "WarmupMultiStepLR"])
     return cfg
@@ -67,8 +63,6 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    options = (
-        {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV} if solver.OPTIMIZER == "SGD" else {"fused": True}
-    )
+    options = {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV} if solver.OPTIMIZER == "SGD" else {}
     optimizer = maybe_add_gradient_clipping(cfg, getattr(torch.optim, solver.OPTIMIZER))
-    return optimizer(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, **options)
+    return optimizer(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True, **options)

@@ -17,20 +17,20 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint import StrictCheckpointer, read_checkpoint
-from ..config import with_classes
-from ..data.cache import ImageAnalyzer, ImageCache
+from ..config import choose, with_classes
+from ..data.analyzer import ImageAnalyzer
+from ..data.cache import ImageCache
 from ..data.images import Record
 from ..data.mapper import WeakMapper, training_batches
 from ..data.training_set import load_pseudo_labelled, load_tagged
 from ..errors import InputError
 from ..hardware import shared_map
-from ..modeling import build_detector
-from ..modeling.build import is_weak
+from ..inference.predictor import Predictor
+from ..modeling.build import build_detector, is_weak
 from ..modeling.meta_arch.base import FeatureRCNN, Inputs
-from .stages import JOINT, Stage, build_optimizer, plan_stages
+from ..ops.postprocess import LABEL_SELECTIONS
+from .stages import Stage, build_optimizer, plan_stages
 from .testing import load_scoring_sets, score_model
-
-_GUIDANCE = {"segmentation": "Class maps", "detection": "Seeds"}
 
 
 class Trainer(DefaultTrainer):
@@ -52,10 +52,14 @@ class Trainer(DefaultTrainer):
             raise InputError(
                 "SOLVER.AMP is not used; WSOD.PRECISION chooses bf16, by default where the hardware has it"
             )
+        if cfg.WSOD.ENSEMBLE:
+            raise InputError("WSOD.ENSEMBLE joins finished runs: use it with --eval-only or --export-pseudo-labels")
+        choose(cfg, "WSOD.LABEL_SELECTION", LABEL_SELECTIONS)
         self.seed: int = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
         self.data = load_tagged(cfg) if is_weak(cfg) else load_pseudo_labelled(cfg)
         self.cfg = with_classes(self.auto_scale_workers(cfg, comm.get_world_size()), self.data.class_names)
         self.cfg.WSOD.DATA.FINGERPRINT = self.data.fingerprint()
+        self.cfg.WSOD.DATA.UBIQUITOUS_CLASSES = self.data.ubiquitous_classes()
         self.cfg.freeze()
         self.scoring_sets = load_scoring_sets(self.cfg)
 
@@ -64,13 +68,13 @@ class Trainer(DefaultTrainer):
         self.checkpointer = StrictCheckpointer(self.model, self.cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
         self.checkpointer.class_names = self.data.class_names
         if weights := self.cfg.MODEL.WEIGHTS:
-            self.checkpointer.load_weights(read_checkpoint(weights), weights, only_backbone_required=True)
+            self.checkpointer.start_from(read_checkpoint(weights), weights)
         # Regions come from the backbone as it is now, even if training changes it.
         extractor = self.model.extractor if self.model.extractor.frozen else copy.deepcopy(self.model.extractor)
         extractor.backbone.eval()
         self.cache = ImageCache(ImageAnalyzer(self.cfg, extractor))
 
-        self.stages = plan_stages(self.cfg, self.model, len(self.data.records))
+        self.stages = plan_stages(self.cfg, self.model.stages, len(self.data.records))
         self.stage: Stage | None = None
         self.start_iter, self.max_iter = 0, self.stages[-1].iterations.stop
         self._resumed_optimizer: dict | None = None
@@ -85,11 +89,11 @@ class Trainer(DefaultTrainer):
 
     @classmethod
     def test(cls, cfg: CfgNode, model: FeatureRCNN) -> dict[str, dict]:
-        return score_model(cfg, model, load_scoring_sets(cfg))
+        return score_model(Predictor(cfg, model), load_scoring_sets(cfg))
 
     def build_hooks(self) -> list[HookBase]:
         def test_and_keep_results() -> dict[str, dict]:
-            self._last_eval_results = score_model(self.cfg, self.model, self.scoring_sets)
+            self._last_eval_results = score_model(Predictor(self.cfg, self.model), self.scoring_sets)
             return self._last_eval_results
 
         evaluation = hooks.EvalHook(self.cfg.TEST.EVAL_PERIOD, test_and_keep_results)
@@ -139,11 +143,9 @@ class Trainer(DefaultTrainer):
     def _enter(self, stage: Stage) -> None:
         self.stage, self._parallel_model = stage, None
         steps_done = self.iter - stage.iterations.start
-        records = self.data.records
-        if stage.name != JOINT:
-            self.model.train_only(stage.name)
-            records = self._with_guidance(stage.name) if stage.name in _GUIDANCE else records
-        mapper = WeakMapper(self.cfg, self.cache, is_train=True, with_proposals=stage is self.stages[-1])
+        self.model.enter_stage(stage.name)
+        records = self.data.records if stage is self.stages[0] else self._with_guidance(stage)
+        mapper = WeakMapper(stage.cfg, self.cache, is_train=True, with_proposals=stage is self.stages[-1])
         self.data_loader = training_batches(stage.cfg, records, mapper, self.seed + stage.iterations.start, steps_done)
         self.optimizer = self.build_optimizer(stage.cfg, self.model.train())
         self.scheduler = self.build_lr_scheduler(stage.cfg, self.optimizer)
@@ -154,11 +156,12 @@ class Trainer(DefaultTrainer):
             device_ids = [torch.cuda.current_device()] if self.model.device.type == "cuda" else None
             self._parallel_model = DistributedDataParallel(self.model, device_ids, broadcast_buffers=False)
 
-    def _with_guidance(self, stage: str) -> list[Record]:
+    def _with_guidance(self, stage: Stage) -> list[Record]:
         """The records, each with what the finished stages say about its image."""
-        mapper = WeakMapper(self.cfg, self.cache, is_train=True, with_proposals=stage == "detection")
-        records = self.data.records
-        guidance = shared_map(lambda record: self.model.guidance(stage, mapper(record)), records, _GUIDANCE[stage])
+        is_last, records, model = stage is self.stages[-1], self.data.records, self.model.eval()
+        mapper = WeakMapper(self.stages[0].cfg, self.cache, is_train=True, with_proposals=is_last)
+        label = "Seeds" if is_last else "Class maps"
+        guidance = shared_map(lambda record: model.guidance(stage.name, mapper(record)), records, label)
         return [record | extra for record, extra in zip(records, guidance, strict=True)]
 
     def run_step(self) -> None:

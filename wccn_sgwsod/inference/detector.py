@@ -13,21 +13,22 @@ from PIL import Image
 
 from ..checkpoint import FINAL_CHECKPOINT, StrictCheckpointer, read_checkpoint
 from ..config import RUN_CONFIG, load_config, with_classes
-from ..data.cache import ImageAnalyzer
+from ..data.images import Photo, open_photo
 from ..data.mapper import proposal_inputs
 from ..errors import InputError
-from ..fileio import read_image, upright_rgb
+from ..fileio import probe_image, upright_rgb
 from ..hardware import parallel_map
-from ..modeling import build_detector
+from ..modeling.build import build_detector, is_weak
+from .predictor import Predictor
 
 DEFAULT_SCORE_THRESHOLD = 0.01
 
 Picture = str | os.PathLike | Image.Image | np.ndarray
 
 
-def _pixels(image: Picture) -> np.ndarray:
+def _photo(image: Picture, long_side: int) -> Photo:
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image))
+        return open_photo(Path(image), probe_image(Path(image))[1:], long_side)
     if isinstance(image, np.ndarray):
         shaped = image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))
         if not shaped or image.dtype != np.uint8 or not image.size:
@@ -37,7 +38,17 @@ def _pixels(image: Picture) -> np.ndarray:
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise InputError(f"an image must be a path, a PIL image or a NumPy array, not {type(image).__name__}")
-    return upright_rgb(image)
+    pixels = upright_rgb(image)
+    return Photo(pixels.shape[:2], lambda: pixels)
+
+
+def run_config(folder: Path) -> CfgNode:
+    """A finished run's config, with its final checkpoint as MODEL.WEIGHTS."""
+    if not (folder / RUN_CONFIG).is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {RUN_CONFIG}")
+    if not (folder / FINAL_CHECKPOINT).is_file():
+        raise InputError(f"{folder} has no {FINAL_CHECKPOINT}; run the same training command again to finish it")
+    return load_config(folder / RUN_CONFIG, ["MODEL.WEIGHTS", str(folder / FINAL_CHECKPOINT)])
 
 
 class Detector:
@@ -59,21 +70,31 @@ class Detector:
         self.cfg = with_classes(cfg, self.class_names)
         self.model = build_detector(self.cfg).eval()
         StrictCheckpointer(self.model).load_weights(checkpoint, cfg.MODEL.WEIGHTS)
-        self._analyzer = ImageAnalyzer(self.cfg, self.model.extractor)
+        others = [self._member(run).predictor for run in cfg.WSOD.ENSEMBLE]
+        self.predictor: Predictor = Predictor(self.cfg, self.model, others)
+
+    def _member(self, run: str) -> "Detector":
+        member = Detector.load(run, device=self.cfg.MODEL.DEVICE)
+        if not is_weak(member.cfg) or member.class_names != self.class_names:
+            raise InputError(f"{run} cannot join the ensemble: it must be a weak model of the same classes")
+        return member
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike, score_threshold: float = DEFAULT_SCORE_THRESHOLD, device: str | None = None
+        cls,
+        run: str | os.PathLike,
+        score_threshold: float = DEFAULT_SCORE_THRESHOLD,
+        device: str | None = None,
+        ensemble: Sequence[str | os.PathLike] = (),
     ) -> "Detector":
-        """Open a run folder. Only its config and final checkpoint are needed; the device is a GPU if there is one."""
-        folder = Path(run)
-        if not (folder / RUN_CONFIG).is_file():
-            raise InputError(f"{folder} is not a run folder: it has no {RUN_CONFIG}")
-        if not (folder / FINAL_CHECKPOINT).is_file():
-            raise InputError(f"{folder} has no {FINAL_CHECKPOINT}; run the same training command again to finish it")
-        cfg = load_config(folder / RUN_CONFIG, ["MODEL.DEVICE", device] if device else [])
-        cfg.MODEL.WEIGHTS = str(folder / FINAL_CHECKPOINT)
+        """Open a run folder. Only its config and final checkpoint are needed; the device is a GPU if there is one.
+
+        The scores of the runs in `ensemble` are averaged with this one's.
+        """
+        cfg = run_config(Path(run))
+        cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
         cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = float(score_threshold)
+        cfg.WSOD.ENSEMBLE = list(map(str, ensemble))
         return cls(cfg)
 
     @overload
@@ -93,10 +114,9 @@ class Detector:
 
     @torch.no_grad()
     def _detect(self, image: Picture) -> Instances:
-        pixels = _pixels(image)
-        height, width = pixels.shape[:2]
-        features = self._analyzer.features(pixels)
-        regions, size = self._analyzer.regions(pixels, features), self._analyzer.input_size((height, width))
-        inputs = proposal_inputs(regions, size, self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST)
-        (output,) = self.model([inputs | {"features": features, "height": height, "width": width}])
-        return output["instances"].to("cpu")
+        analyzer, photo = self.predictor.analyzer, _photo(image, self.predictor.longest_side)
+        features = analyzer.features(photo)
+        regions, limit = analyzer.regions(photo, features), self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+        inputs = proposal_inputs(regions, analyzer.input_size(photo.size), limit)
+        inputs |= {"features": features, "height": photo.size[0], "width": photo.size[1]}
+        return self.predictor(inputs, photo)["instances"].to("cpu")

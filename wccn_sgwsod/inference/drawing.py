@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..data.boxes import BoxSet, LabelledBox
 from ..errors import InputError
-from ..fileio import atomic_path, check_writable, read_image
+from ..fileio import atomic_path, check_writable, image_names, is_output, mark_as_output, read_image
 from ..hardware import parallel_map
 
 _GOLDEN_RATIO = 0.618034  # steps of this around the colour wheel keep any number of hues apart
@@ -32,20 +32,19 @@ def draw_boxes(picture: Image.Image, boxes: list[LabelledBox], class_names: list
 
 def picture_paths(names: list[str], image_folder: Path, out: Path) -> dict[str, Path]:
     """Where each image's picture goes. Other formats gain `.jpg`, so a.png and a.jpg stay apart."""
-    paths = {name: out / (name if name.lower().endswith((".jpg", ".jpeg")) else f"{name}.jpg") for name in names}
-    originals = {(image_folder / name).resolve() for name in names}
-    if any(path.resolve() in originals for path in paths.values()) or out.resolve() == image_folder.resolve():
-        raise InputError(f"pictures in {out} would replace or mix with the images themselves; choose another folder")
     check_writable(out / "picture.jpg")
-    return paths
+    if image_folder.resolve().is_relative_to(out.resolve()) or (not is_output(out) and image_names(out)):
+        raise InputError(f"{out} holds images that pictures could replace; choose another folder")
+    return {name: out / (name if name.lower().endswith((".jpg", ".jpeg")) else f"{name}.jpg") for name in names}
 
 
-def draw_all(boxes: BoxSet, image_folder: Path, paths: dict[str, Path], score_threshold: float) -> None:
+def draw_all(boxes: BoxSet, image_folder: Path, out: Path) -> None:
+    paths = picture_paths(list(boxes.images), image_folder, out)
+    mark_as_output(out)
+
     def draw(name: str) -> None:
         picture = Image.fromarray(read_image(image_folder / name))
-        draw_boxes(
-            picture, [box for box in boxes.images[name].boxes if box.score >= score_threshold], boxes.class_names
-        )
+        draw_boxes(picture, boxes.images[name].boxes, boxes.class_names)
         with atomic_path(paths[name]) as temporary:
             picture.save(temporary, "JPEG", quality=90)
 

@@ -1,5 +1,6 @@
 """Backbones, weak heads and meta-architectures. Importing them fills Detectron2's registries."""
 
+from .backbone.classic import ClassicBackbone, ClassicFCHead
 from .backbone.timm_backbone import TimmBackbone
 from .build import build_detector
 from .meta_arch.wccn import WCCN
@@ -11,6 +12,8 @@ from .roi_heads.wsddn import WSDDNROIHeads
 
 __all__ = [
     "WCCN",
+    "ClassicBackbone",
+    "ClassicFCHead",
     "MILROIHeads",
     "SaliencyROIHeads",
     "TimmBackbone",

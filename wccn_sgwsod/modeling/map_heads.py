@@ -1,78 +1,167 @@
-"""WCCN's first two stages. Each turns a D x h x w feature map into h x w x T maps of the tagged classes."""
+"""WCCN's first two stages. Each turns a D x h x w feature map into h x w x T maps of the tagged classes.
+
+A stage's `forward` gives the h x w x D' cells that both its loss and its maps are read from.
+"""
 
 import math
 
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
 from ..config import choose
-from ..ops.class_maps import IGNORE, activation_maps, segmentation_targets, spread_maps
-from ..ops.pooling import GLOBAL_POOLINGS, as_tokens
-from ..ops.weak_losses import location_loss
+from ..hardware import autocast
+from ..ops.class_maps import IGNORE, activation_maps, border_cells, segmentation_targets, spread_maps
+from ..ops.pooling import GLOBAL_POOLINGS
+from ..ops.weak_losses import location_loss, point_segmentation_loss
+from .backbone.classic import ClassicFCHead
 
 
-def _sample_cells(features: Tensor, share: float) -> Tensor:
-    count = features.shape[1] * features.shape[2]
-    return torch.randperm(count, device=features.device)[: math.ceil(share * count)]
+def _draw_cells(cells: Tensor, share: float) -> Tensor:
+    count = cells.shape[0] * cells.shape[1]
+    return torch.randperm(count, device=cells.device)[: math.ceil(share * count)]
 
 
 class LocationHead(nn.Module):
-    """Class activation maps, learned by pooling them into the image's tags (WCCN, section 3.1)."""
+    """Class activation maps, learned by pooling them into the image's tags (WCCN, section 3.1).
+
+    It sees one image at a time, so no padding enters the pooling.
+    """
 
     def __init__(self, cfg: CfgNode, channels: int) -> None:
         super().__init__()
-        self.classifier = nn.Linear(channels, cfg.MODEL.ROI_HEADS.NUM_CLASSES)
+        settings = cfg.WSOD.LOCATION
+        self.convolution = nn.Conv2d(channels, settings.HIDDEN, 3, padding=1) if settings.HIDDEN else None
+        self.classifier = nn.Linear(settings.HIDDEN or channels, cfg.MODEL.ROI_HEADS.NUM_CLASSES)  # a 1x1 convolution
         self.pooling = choose(cfg, "WSOD.LOCATION.POOLING", GLOBAL_POOLINGS)
-        self.token_share: float = cfg.WSOD.LOCATION.TOKEN_SHARE
-        self.sharpness: float = cfg.WSOD.LOCATION.SPREAD_SHARPNESS
-        self.loss_weight: float = cfg.WSOD.LOCATION.LOSS_WEIGHT
+        self.precision: str = cfg.WSOD.PRECISION
+        self.token_share: float = settings.TOKEN_SHARE
+        self.sharpness: float = settings.SPREAD_SHARPNESS
+        self.loss_weight: float = settings.LOSS_WEIGHT
+        self.border_weight: float = settings.BORDER_WEIGHT
+        self.ubiquitous: list[int] = cfg.WSOD.DATA.UBIQUITOUS_CLASSES
 
-    def loss(self, features: list[Tensor], tags: list[Tensor]) -> Tensor:
-        samples = [as_tokens(each).index_select(0, _sample_cells(each, self.token_share)) for each in features]
+    def forward(self, features: Tensor) -> Tensor:
+        if self.convolution is not None:
+            with autocast(self.precision, features.device):
+                features = F.relu(self.convolution(features.float()[None]))[0]
+        return features.permute(1, 2, 0)
+
+    def loss(self, cells: list[Tensor], tags: list[Tensor]) -> Tensor:
+        samples = [each.flatten(0, 1).index_select(0, _draw_cells(each, self.token_share)) for each in cells]
         logits = self.classifier(torch.cat(samples).float()).split([len(each) for each in samples])
         pool = GLOBAL_POOLINGS[self.pooling]
-        losses = [location_loss(pool(each), present) for each, present in zip(logits, tags, strict=True)]
-        return self.loss_weight * torch.stack(losses).mean()
+        loss = torch.stack([location_loss(pool(each), present) for each, present in zip(logits, tags, strict=True)])
+        return self.loss_weight * (loss.mean() + self._border_loss(cells))
+
+    def _border_loss(self, cells: list[Tensor]) -> Tensor | float:
+        """A class that no image lacks has no negatives. The cells along the images' edges stand in for them."""
+        if not (self.ubiquitous and self.border_weight):
+            return 0.0
+        logits = self.classifier(torch.cat([border_cells(each) for each in cells]).float())[:, self.ubiquitous]
+        return self.border_weight * F.softplus(logits).mean(dim=0).sum()
 
     @torch.no_grad()
-    def maps(self, features: Tensor, tags: Tensor) -> Tensor:
-        tokens = as_tokens(features).float()
+    def maps(self, cells: Tensor, tags: Tensor) -> Tensor:
+        tokens = cells.flatten(0, 1).float()
         maps = activation_maps(self.classifier(tokens)[:, tags])
         if self.sharpness > 0 and len(tags):
             maps = spread_maps(maps, tokens, self.sharpness)
-        return maps.unflatten(0, features.shape[1:])
+        return maps.unflatten(0, cells.shape[:2])
+
+    @torch.no_grad()
+    def heat_maps(self, cells: Tensor, tags: Tensor) -> Tensor:
+        """Eq. 3's H as h x w x (T + 1) logits. The last is the background's, which is high where no class is."""
+        logits = self.classifier(cells.float())
+        return torch.cat([logits[..., tags], -logits.amax(dim=2, keepdim=True)], dim=2)
+
+
+class FullyConvolutional(nn.Module):
+    """fc6 and fc7 as convolutions, then scores: D x h x w features give h/2 x w/2 x K logits."""
+
+    def __init__(self, cfg: CfgNode, channels: int, outputs: int) -> None:
+        super().__init__()
+        bins = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
+        self.layers = ClassicFCHead(cfg, ShapeSpec(channels=channels, height=bins, width=bins))
+        self.score = nn.Linear(self.layers.output_shape.channels, outputs)
+        nn.init.normal_(self.score.weight, std=0.01)
+        nn.init.zeros_(self.score.bias)
+        self.precision: str = cfg.WSOD.PRECISION
+
+    def forward(self, features: Tensor) -> Tensor:
+        with autocast(self.precision, features.device):
+            hidden = self.layers.slide(features.float())
+        return self.score(hidden.float())
+
+
+class _SegmentationNet(FullyConvolutional):
+    """A deconvolution, which starts as bilinear interpolation, brings the scores back to the heat maps' grid."""
+
+    def __init__(self, cfg: CfgNode, channels: int, outputs: int) -> None:
+        super().__init__(cfg, channels, outputs)
+        self.deconvolution = nn.ConvTranspose2d(outputs, outputs, 4, stride=2, padding=1, groups=outputs, bias=False)
+        taps = torch.tensor([0.25, 0.75, 0.75, 0.25])
+        self.deconvolution.weight.data[:] = taps[:, None] * taps
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits = self.deconvolution(super().forward(features).permute(2, 0, 1))
+        return logits[:, : features.shape[1], : features.shape[2]]
 
 
 class SegmentationHead(nn.Module):
-    """Labels each cell with a class or the background, taught by the location maps (WCCN, section 3.2)."""
+    """Labels each cell with a class or the background, taught by the location stage (WCCN, section 3.2)."""
 
     def __init__(self, cfg: CfgNode, channels: int) -> None:
         super().__init__()
         settings = cfg.WSOD.SEGMENTATION
         self.background: int = cfg.MODEL.ROI_HEADS.NUM_CLASSES
-        self.classifier = nn.Sequential(
-            nn.Linear(channels, settings.HIDDEN), nn.GELU(), nn.Linear(settings.HIDDEN, self.background + 1)
-        )
+        self.network: nn.Module = nn.Identity()
+        self.classifier = nn.Sequential()  # the layers that see one cell at a time, and so can train on a sample
+        if choose(cfg, "WSOD.SEGMENTATION.NETWORK", ["fcn", "mlp"]) == "fcn":
+            self.network = _SegmentationNet(cfg, channels, self.background + 1)
+        else:
+            hidden = settings.HIDDEN
+            self.classifier.extend([nn.Linear(channels, hidden), nn.GELU(), nn.Linear(hidden, self.background + 1)])
+        self.from_points = choose(cfg, "WSOD.SEGMENTATION.LOSS", ["points", "thresholds"]) == "points"
         self.token_share: float = settings.TOKEN_SHARE
         self.thresholds: tuple[float, float] = settings.THRESHOLDS
         self.loss_weight: float = settings.LOSS_WEIGHT
 
-    def loss(self, features: list[Tensor], tags: list[Tensor], location_maps: list[Tensor]) -> Tensor:
+    def forward(self, features: Tensor) -> Tensor:
+        return self.network(features).permute(1, 2, 0)
+
+    def _with_background(self, tags: Tensor) -> Tensor:
+        return F.pad(tags, (0, 1), value=self.background)
+
+    def lesson(self, location: LocationHead, located: Tensor, tags: Tensor) -> Tensor:
+        """What the loss needs from the location stage for one image."""
+        return location.heat_maps(located, tags) if self.from_points else location.maps(located, tags)
+
+    def loss(self, cells: list[Tensor], tags: list[Tensor], lessons: list[Tensor]) -> Tensor:
+        images = list(zip(cells, tags, lessons, strict=True))
+        if not self.from_points:
+            return self.loss_weight * self._threshold_loss(images)
+        losses = [
+            point_segmentation_loss(
+                self.classifier(each.float()).log_softmax(dim=2)[..., self._with_background(present)], heat_maps
+            )
+            for each, present, heat_maps in images
+        ]
+        return self.loss_weight * torch.stack(losses).mean()
+
+    def _threshold_loss(self, images: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
         samples, targets = [], []
-        for each, present, maps in zip(features, tags, location_maps, strict=True):
-            cells = _sample_cells(each, self.token_share)
-            samples.append(as_tokens(each).index_select(0, cells))
-            targets.append(segmentation_targets(maps.flatten(0, 1)[cells], present, self.thresholds, self.background))
-        labels = torch.cat(targets)
-        total = F.cross_entropy(
-            self.classifier(torch.cat(samples).float()), labels, ignore_index=IGNORE, reduction="sum"
-        )
-        return self.loss_weight * total / (labels != IGNORE).sum().clamp(min=1)
+        for cells, tags, maps in images:
+            drawn = _draw_cells(cells, self.token_share)
+            samples.append(cells.flatten(0, 1).index_select(0, drawn))
+            targets.append(segmentation_targets(maps.flatten(0, 1)[drawn], tags, self.thresholds, self.background))
+        logits, labels = self.classifier(torch.cat(samples).float()), torch.cat(targets)
+        total = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="sum")
+        return total / (labels != IGNORE).sum().clamp(min=1)
 
     @torch.no_grad()
-    def maps(self, features: Tensor, tags: Tensor) -> Tensor:
+    def maps(self, cells: Tensor, tags: Tensor) -> Tensor:
         """Only the tagged classes and the background compete."""
-        logits = self.classifier(as_tokens(features).float())[:, F.pad(tags, (0, 1), value=self.background)]
-        return logits.softmax(dim=1)[:, :-1].unflatten(0, features.shape[1:])
+        return self.classifier(cells.float())[..., self._with_background(tags)].softmax(dim=2)[..., :-1]

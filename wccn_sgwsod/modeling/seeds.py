@@ -12,8 +12,10 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from ..config import choose
 from ..ops.boxes import Size, rescale_boxes, share_inside, weighted_mean_box
 from ..ops.class_maps import peak_normalize
+from ..ops.saliency import saliency_contrast
 from ..proposals.regions import Regions
 
 # Snapping: how tightly neighbours of one colour are tied, the Lab distance at which the tie fades, the pull of
@@ -32,7 +34,7 @@ class Seeds(NamedTuple):
 
     boxes: Tensor  # K x 4
     classes: Tensor  # K
-    quality: Tensor  # K, from 0 to 1
+    quality: Tensor  # K: how well each matches its map, at best about 1
     bags: Tensor  # K x bag size: the proposals that match best; the first is the seed's own
     backgrounds: Tensor  # K: the proposal that is least salient for the seed's class
 
@@ -70,16 +72,21 @@ def soft_iou(values: np.ndarray, regions: Regions) -> np.ndarray:
     return (shared / (regions.sums(regions.areas[:, None]) + mass.sum(axis=0) - shared)).astype(np.float32)
 
 
-def connected_parts(values: np.ndarray, regions: Regions, limit: int) -> np.ndarray:
-    """S x K: a class map cut into its strong connected parts, the heaviest first."""
-    inside = values > _PART_LEVEL
+def connected_parts(values: np.ndarray, regions: Regions, level: float, limit: int) -> np.ndarray:
+    """S x K: a class map cut into at most `limit` connected parts above a level, the heaviest first."""
+    inside = values > level
     pairs = regions.pairs[inside[regions.pairs].all(axis=1)]
     graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(values), len(values)))
     part_of = connected_components(graph, directed=False)[1]
     masses = np.bincount(part_of, values * regions.areas * inside)
-    heaviest = np.argsort(-masses, kind="stable")[:limit]
-    parts = values[:, None] * (part_of[:, None] == heaviest)
-    strong = (masses[heaviest] >= _MIN_PART_MASS * masses.max()) & (parts.max(axis=0) >= _MIN_PART_PEAK)
+    heaviest = np.argsort(-masses, kind="stable")[: np.clip(np.count_nonzero(masses), 1, limit)]
+    return values[:, None] * (part_of[:, None] == heaviest)
+
+
+def _strong_parts(values: np.ndarray, regions: Regions, limit: int) -> np.ndarray:
+    parts = connected_parts(values, regions, _PART_LEVEL, limit)
+    masses = regions.areas @ parts
+    strong = (masses >= _MIN_PART_MASS * masses[0]) & (parts.max(axis=0) >= _MIN_PART_PEAK)
     strong[0] = True
     return parts[:, strong]
 
@@ -92,16 +99,20 @@ class _Match(NamedTuple):
 
 @dataclass(frozen=True)
 class SeedFinder:
+    rule: str
     snap: bool
     average_boxes: bool
     max_instances: int
     bag_size: int
+    threshold: float
+    sigma: float
     cell: int
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "SeedFinder":
-        seeds = cfg.WSOD.SEEDS
-        return cls(seeds.SNAP, seeds.AVERAGE_BOXES, seeds.MAX_INSTANCES, seeds.BAG_SIZE, cfg.WSOD.REGIONS.CELL)
+        rule, seeds = choose(cfg, "WSOD.SEEDS.RULE", ["contrast", "mask", "soft_iou"]), cfg.WSOD.SEEDS
+        keys = "SNAP", "AVERAGE_BOXES", "MAX_INSTANCES", "BAG_SIZE", "THRESHOLD", "SIGMA"
+        return cls(rule, **{key.lower(): seeds[key] for key in keys}, cell=cfg.WSOD.REGIONS.CELL)
 
     def __call__(self, maps: Tensor, tags: Tensor, regions: Regions, size: Size) -> Seeds:
         """At least one seed for each of T tags, from h x w x T maps. Boxes are for an image of `size`."""
@@ -109,15 +120,12 @@ class SeedFinder:
             no_rows = torch.zeros(0, dtype=torch.long)
             return Seeds(torch.zeros(0, 4), no_rows, torch.zeros(0), no_rows.view(0, 1), no_rows)
         values = peak_normalize(torch.from_numpy(regions.superpixel_means(maps.cpu().numpy()))).numpy()
-        # SGWSOD's Eq. 1, a region's mean saliency, picks the negative samples.
-        backgrounds = (regions.sums(values * regions.areas[:, None]) / regions.sums(regions.areas[:, None])).argmin(
-            axis=0
-        )
+        areas = regions.areas[:, None]
+        backgrounds = (regions.sums(values * areas) / regions.sums(areas)).argmin(axis=0)  # the least salient regions
         if self.snap:
             values = snap_to_edges(values, regions, self.cell)
-        found = [
-            (column, match) for column in range(len(tags)) for match in self._instances(values[:, column], regions)
-        ]
+        find = {"contrast": self._by_contrast, "mask": self._by_masks, "soft_iou": self._by_soft_iou}[self.rule]
+        found = [(column, match) for column in range(len(tags)) for match in find(values[:, column], regions)]
         columns = [column for column, _ in found]
         return Seeds(
             boxes=rescale_boxes(torch.stack([match.box for _, match in found]), regions.size, size),
@@ -127,13 +135,26 @@ class SeedFinder:
             backgrounds=torch.from_numpy(backgrounds[columns]),
         )
 
-    def _instances(self, values: np.ndarray, regions: Regions) -> list[_Match]:
+    def _by_contrast(self, values: np.ndarray, regions: Regions) -> list[_Match]:
+        """SGWSOD, section 3.1: the one region that stands out most from the superpixels around it."""
+        members, areas, saliency = map(torch.from_numpy, (regions.members(), regions.areas, values[:, None]))
+        contrast = saliency_contrast(
+            members, torch.from_numpy(regions.pairs).long(), areas, saliency.float(), self.sigma
+        )
+        return [self._match(contrast[:, 0].numpy(), regions)]
+
+    def _by_masks(self, values: np.ndarray, regions: Regions) -> list[_Match]:
+        """WCCN, section 3.1: each connected part above a threshold is an instance, and its bag overlaps it most."""
+        masks = connected_parts(values, regions, self.threshold, self.max_instances) > 0
+        return [self._match(overlaps, regions) for overlaps in soft_iou(masks, regions).T]
+
+    def _by_soft_iou(self, values: np.ndarray, regions: Regions) -> list[_Match]:
         """One match for the whole map, or one for each part where the parts match better."""
         whole = self._match(soft_iou(values[:, None], regions)[:, 0], regions)
         if self.max_instances == 1:
             return [whole]
         parts: list[_Match] = []
-        for overlaps in soft_iou(connected_parts(values, regions, self.max_instances), regions).T:
+        for overlaps in soft_iou(_strong_parts(values, regions, self.max_instances), regions).T:
             part = self._match(overlaps, regions)
             if all(share_inside(part.box[None], earlier.box[None]) < _MAX_SHARE_INSIDE for earlier in parts):
                 parts.append(part)
@@ -144,7 +165,7 @@ class SeedFinder:
         boxes, quality = torch.from_numpy(regions.boxes), float(overlaps[bag[0]])
         box = boxes[bag[0]]
         if self.average_boxes and quality > 0:
-            weights = torch.from_numpy((overlaps / quality) ** _MATCH_POWER * regions.votes)
+            weights = torch.from_numpy((overlaps.clip(min=0) / quality) ** _MATCH_POWER * regions.votes)
             box = weighted_mean_box(boxes, weights * (box_iou(box[None], boxes)[0] > _NEAR_IOU))
         return _Match(box, quality, torch.from_numpy(bag.copy()))
 

@@ -36,3 +36,8 @@ def segmentation_targets(maps: Tensor, tags: Tensor, thresholds: tuple[float, fl
     return torch.where(
         strength > thresholds[1], tags[strongest], torch.where(strength < thresholds[0], background, IGNORE)
     )
+
+
+def border_cells(cells: Tensor) -> Tensor:
+    """The outermost ring of an h x w x D grid, as N x D."""
+    return torch.cat([cells[0], cells[-1], cells[1:-1, 0], cells[1:-1, -1]])

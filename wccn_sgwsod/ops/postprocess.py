@@ -43,11 +43,10 @@ def detect(scored: ScoredBoxes, size: Size, score_threshold: float, nms_iou: flo
     return instances[instances.scores >= score_threshold]
 
 
-def select_pseudo_labels(scored: ScoredBoxes, size: Size, tags: Sequence[int]) -> Instances:
-    """For each tagged class its best box, however low the score, and any other that is strong and stands apart."""
-    labels = [
-        (box, score, tag) for tag in tags for box, score in _select_for_class(scored.boxes, scored.scores[:, tag])
-    ]
+def select_pseudo_labels(scored: ScoredBoxes, size: Size, tags: Sequence[int], selection: str) -> Instances:
+    """Boxes for each tagged class by one of LABEL_SELECTIONS: at least its best, however low the score."""
+    select = LABEL_SELECTIONS[selection]
+    labels = [(box, score, tag) for tag in tags for box, score in select(scored.boxes, scored.scores[:, tag])]
     return make_instances(
         size,
         torch.stack([box for box, _, _ in labels]) if labels else torch.zeros(0, 4),
@@ -56,7 +55,12 @@ def select_pseudo_labels(scored: ScoredBoxes, size: Size, tags: Sequence[int]) -
     )
 
 
-def _select_for_class(boxes: Tensor, scores: Tensor) -> Iterator[tuple[Tensor, float]]:
+def _best_box(boxes: Tensor, scores: Tensor) -> Iterator[tuple[Tensor, float]]:
+    yield boxes[scores.argmax()], float(scores.max())
+
+
+def _voted_boxes(boxes: Tensor, scores: Tensor) -> Iterator[tuple[Tensor, float]]:
+    """The best box and any other that is strong and stands apart, each averaged with those that agree with it."""
     best = float(scores.max())
     weights = (scores / best).square() if best > 0 else torch.ones_like(scores)
     kept = boxes[:0]
@@ -68,3 +72,6 @@ def _select_for_class(boxes: Tensor, scores: Tensor) -> Iterator[tuple[Tensor, f
         if not (nested | (box_iou(box, kept) > _MAX_IOU)).any():
             kept = torch.cat([kept, box])
             yield box[0], float(scores[row])
+
+
+LABEL_SELECTIONS = {"best": _best_box, "voting": _voted_boxes}

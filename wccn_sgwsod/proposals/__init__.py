@@ -1,1 +1,1 @@
-"""Object proposals from trees of merged superpixels. S counts superpixels, E the borders between them."""
+"""Object proposals, made here or imported. S counts superpixels, E the borders between them."""

@@ -1,14 +1,14 @@
 """Regions on disk, and Detectron2's proposal file."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load, save
 
 from ..fileio import write_bytes
-from .regions import Regions
+from .regions import ListedRegions, Regions, TreeRegions
 
 
 def save_regions(regions: Regions, path: Path) -> None:
@@ -23,7 +23,7 @@ def save_regions(regions: Regions, path: Path) -> None:
 def load_regions(path: Path) -> Regions:
     arrays = load(path.read_bytes())
     labels = np.repeat(arrays.pop("run_labels"), arrays.pop("run_lengths")).reshape(arrays.pop("size"))
-    return Regions(labels=labels, **arrays)
+    return (TreeRegions if "trees" in arrays else ListedRegions)(labels=labels, **arrays)
 
 
 def rank_logits(count: int) -> np.ndarray:
@@ -31,12 +31,10 @@ def rank_logits(count: int) -> np.ndarray:
     return -np.arange(count, dtype=np.float32)
 
 
-def write_proposal_file(boxes_by_id: Mapping[str, np.ndarray], path: Path) -> None:
-    """Write what Detectron2's `load_proposals_into_dataset` reads. Each image's R x 4 boxes come best first."""
-    boxes = list(boxes_by_id.values())
-    content = {
-        "ids": list(boxes_by_id),
-        "boxes": boxes,
-        "objectness_logits": [rank_logits(len(each)) for each in boxes],
-    }
-    write_bytes(path, pickle.dumps(content))
+def write_proposal_file(ids: Sequence[str | int], names: list[str], boxes: list[np.ndarray], path: Path) -> None:
+    """Write what Detectron2's `load_proposals_into_dataset` reads. Each image's R x 4 boxes come best first.
+
+    Detectron2 ignores `names`. With them, our own reader cannot take the id 2 for the image 2.jpg.
+    """
+    logits = [rank_logits(len(each)) for each in boxes]
+    write_bytes(path, pickle.dumps({"ids": list(ids), "names": names, "boxes": boxes, "objectness_logits": logits}))

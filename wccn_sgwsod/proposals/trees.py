@@ -100,6 +100,22 @@ def node_sums(trees: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
+def node_leaves(trees: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """R x S: which superpixels lie under each of R x 2 pairs of a tree and a node."""
+    leaves = trees.shape[1] + 1
+    under = np.zeros((len(nodes), leaves), np.bool_)
+    for row in range(len(nodes)):
+        tree, pending = nodes[row, 0], [nodes[row, 1]]
+        while pending:
+            node = pending.pop()
+            if node < leaves:
+                under[row, node] = True
+            else:
+                pending.extend([trees[tree, node - leaves, 0], trees[tree, node - leaves, 1]])
+    return under
+
+
+@njit(cache=True, nogil=True)
 def node_boxes(trees: np.ndarray, leaf_boxes: np.ndarray) -> np.ndarray:
     """The box around every node of every tree: trees x (2S-1) x 4."""
     leaves = len(leaf_boxes)

@@ -1,6 +1,7 @@
 """From one image's pixels to its feature map, by the same arithmetic for the cache and for live use."""
 
 import hashlib
+import math
 
 import torch
 from detectron2.config import CfgNode
@@ -8,6 +9,7 @@ from detectron2.modeling import Backbone
 from detectron2.structures import ImageList
 from torch import Tensor
 
+from ...errors import InputError
 from ...hardware import autocast, uses_bf16
 from ...ops.attention import QuickCpuAttention
 
@@ -15,12 +17,14 @@ from ...ops.attention import QuickCpuAttention
 class FeatureExtractor:
     """Runs a model's backbone on one image at a time, so that no feature depends on a batch's padding."""
 
-    def __init__(self, cfg: CfgNode, backbone: Backbone) -> None:
+    def __init__(self, cfg: CfgNode, backbone: Backbone, frozen: bool) -> None:
         self.backbone = backbone
         self.feature: str = cfg.MODEL.ROI_HEADS.IN_FEATURES[0]
+        if self.feature not in backbone.output_shape():
+            raise InputError(f"MODEL.ROI_HEADS.IN_FEATURES must name one of {', '.join(backbone.output_shape())}")
         self.stride: int = backbone.output_shape()[self.feature].stride
         self.channels: int = backbone.output_shape()[self.feature].channels
-        self.frozen: bool = cfg.WSOD.FROZEN_BACKBONE
+        self.frozen = frozen
         self.precision: str = cfg.WSOD.PRECISION
         self.normalization = torch.tensor([cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD]).view(2, -1, 1, 1)
 
@@ -34,6 +38,8 @@ class FeatureExtractor:
         batch = ImageList.from_tensors([(image.to(self.device) - mean) / std], self.backbone.size_divisibility)
         with autocast(self.precision, self.device), QuickCpuAttention():
             features = self.backbone(batch.tensor)[self.feature][0]
+        height, width = (math.ceil(side / self.stride) for side in image.shape[1:])
+        features = features[:, :height, :width]  # a backbone may have asked for padding
         return features.detach().bfloat16() if self.frozen else features
 
     def fingerprint(self) -> str:

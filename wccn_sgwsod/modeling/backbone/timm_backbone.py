@@ -2,33 +2,29 @@
 
 import inspect
 import math
-from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from detectron2.modeling import BACKBONE_REGISTRY
 from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 
 from ...errors import InputError
 from ...hardware import one_thread
+from .pretrained import PretrainedBackbone, local_weights, wants_pretrained_weights
 
 # The constructor arguments by which timm's transformers accept images of any size.
 _ANY_SIZE: dict[str, Any] = {"dynamic_img_size": True, "strict_img_size": False}
 
 
 def _weight_options(cfg: CfgNode) -> dict[str, Any]:
-    if cfg.MODEL.WEIGHTS or not cfg.MODEL.TIMM.PRETRAINED:  # a checkpoint holds the backbone too
+    if not wants_pretrained_weights(cfg):
         return {"pretrained": False}
-    if not cfg.MODEL.TIMM.FOLDER:
-        return {"pretrained": True}
-    file = Path(cfg.MODEL.TIMM.FOLDER).expanduser() / "model.safetensors"
-    if not file.is_file():
-        raise InputError(f"MODEL.TIMM.FOLDER must hold the model's weights, but there is no {file}")
-    return {"pretrained": True, "pretrained_cfg_overlay": {"file": str(file)}}
+    file = local_weights(cfg)
+    return {"pretrained": True} | ({"pretrained_cfg_overlay": {"file": str(file)}} if file else {})
 
 
 class _PatchTokens(nn.Module):
@@ -69,14 +65,10 @@ def _create_model(name: str, max_stride: int, weights: dict[str, Any]) -> tuple[
 
 
 @BACKBONE_REGISTRY.register()
-class TimmBackbone(Backbone):
-    """MODEL.TIMM.NAME, with its output under the name that MODEL.ROI_HEADS.IN_FEATURES asks for."""
-
-    input_scale: Tensor
-    input_shift: Tensor
+class TimmBackbone(PretrainedBackbone):
+    """MODEL.TIMM.NAME. It is frozen or trained as a whole; MODEL.BACKBONE.FREEZE_AT does not apply."""
 
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec | None = None) -> None:
-        super().__init__()
         name = cfg.MODEL.TIMM.NAME
         if not timm.is_model(name):
             raise InputError(f"MODEL.TIMM.NAME: timm has no model named {name!r}")
@@ -85,29 +77,13 @@ class TimmBackbone(Backbone):
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"cannot load the timm model {name!r}: {error}\n"
-                "Without a connection to the hub, set MODEL.TIMM.FOLDER to a folder with its model.safetensors."
+                "Without a connection to the hub, set MODEL.BACKBONE.WEIGHTS to a folder with its model.safetensors."
             ) from error
+        trained = getattr(model, "model", model).pretrained_cfg
+        super().__init__(cfg, shape, *(255 * torch.tensor([trained["mean"], trained["std"]])))
         self.model: nn.Module = freeze_batch_norm_2d(model)  # batches hold one image
         self.channels_last = getattr(model, "output_fmt", "NCHW") == "NHWC"
 
-        feature = cfg.MODEL.ROI_HEADS.IN_FEATURES[0]
-        self._out_features = [feature]
-        self._out_feature_strides = {feature: shape.stride}
-        self._out_feature_channels = {feature: shape.channels}
-
-        # Inputs arrive normalised as the config says. Convert them to what this model was trained on, so that
-        # changing its name is enough.
-        self.rgb_order = [0, 1, 2] if cfg.INPUT.FORMAT == "RGB" else [2, 1, 0]
-        given_mean, given_std = torch.tensor([cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD])[:, self.rgb_order]
-        trained = getattr(model, "model", model).pretrained_cfg
-        mean, std = 255 * torch.tensor([trained["mean"], trained["std"]])
-        self.register_buffer("input_scale", (given_std / std).view(3, 1, 1))
-        self.register_buffer("input_shift", ((given_mean - mean) / std).view(3, 1, 1))
-
-    @property
-    def size_divisibility(self) -> int:
-        return self._out_feature_strides[self._out_features[0]]
-
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        (output,) = self.model(images[:, self.rgb_order] * self.input_scale + self.input_shift)
-        return {self._out_features[0]: output.permute(0, 3, 1, 2) if self.channels_last else output}
+    def feature_map(self, images: Tensor) -> Tensor:
+        (output,) = self.model(images)
+        return output.permute(0, 3, 1, 2) if self.channels_last else output

@@ -1,69 +1,86 @@
 """WCCN's cascade (Diba et al., 2017): class maps, optionally a segmentation, then a weak head."""
 
+from functools import cache, partial
+
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
+from ...config import trains_from_cache
+from ...errors import InputError
 from ..map_heads import LocationHead, SegmentationHead
 from ..roi_heads.base import WeakTarget
-from ..seeds import SeedFinder, Seeds
-from .base import Inputs
+from ..seeds import Seeds
+from .base import JOINT, Inputs
 from .weak_rcnn import WeakRCNN
+
+
+class _Cascade:
+    """One image on its way through the stages. Each runs at most once, and only if its result is not in the inputs."""
+
+    def __init__(self, model: "WCCN", inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        self.features, self.tags = model.features_of(inputs), inputs["tags"].to(model.device)
+        self.located = cache(partial(model.location, self.features))
+        self.segmented = cache(partial(model.segmentation or model.location, self.features))
+
+    def lesson(self) -> Tensor:
+        assert self.model.segmentation is not None
+        if "lesson" in self.inputs:
+            return self.inputs["lesson"].to(self.model.device)
+        return self.model.segmentation.lesson(self.model.location, self.located(), self.tags)
+
+    def maps(self) -> Tensor:
+        if self.model.segmentation is None:
+            return self.model.location.maps(self.located(), self.tags)
+        return self.model.segmentation.maps(self.segmented(), self.tags)
+
+    def seeds(self) -> Seeds:
+        return self.inputs["seeds"] if "seeds" in self.inputs else self.model.seeds_on(self.maps(), self.inputs)
 
 
 @META_ARCH_REGISTRY.register()
 class WCCN(WeakRCNN):
-    """Trains all its stages jointly (Eq. 2 and 4), or only the one that `train_only` names.
+    """Trains on the sum of its stages' losses (Eq. 2 and 4), or with WSOD.STAGED on one after another."""
 
-    A stage learns from the result of the one before. An input may bring that result along, as `guidance`
-    returns it; otherwise it is computed in the step.
-    """
+    makes_class_maps = True
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
+        self.staged: bool = cfg.WSOD.STAGED
+        if self.staged and not trains_from_cache(cfg):
+            raise InputError(
+                "WSOD.STAGED hands each stage's results on, so an image's features must not change: it needs "
+                "WSOD.FROZEN_BACKBONE True, INPUT.RANDOM_FLIP none and no WSOD.TRAIN_LONG_SIDES. Or set it to False"
+            )
         channels = self.extractor.channels
         self.location = LocationHead(cfg, channels)
         self.segmentation = SegmentationHead(cfg, channels) if cfg.WSOD.SEGMENTATION.ENABLED else None
-        self.seed_finder = SeedFinder.from_config(cfg)
-        self.active_stages = set(self.stages)
 
     @property
-    def stages(self) -> dict[str, nn.Module]:
+    def stages(self) -> dict[str, list[nn.Module]]:
+        if not self.staged:
+            return super().stages
         modules = {"location": self.location, "segmentation": self.segmentation, "detection": self.roi_heads}
-        return {name: module for name, module in modules.items() if module is not None}
+        return {name: [module] for name, module in modules.items() if module is not None}
 
-    def train_only(self, stage: str) -> None:
-        self.active_stages = {stage}
-        for name, module in self.stages.items():
-            module.requires_grad_(name == stage)
+    def class_maps(self, inputs: Inputs) -> Tensor:
+        return _Cascade(self, inputs).maps()
 
     def guidance(self, stage: str, inputs: Inputs) -> Inputs:
-        """What the segmentation or the detection stage needs for one image from the stages before it."""
-        features, tags = self.features_of(inputs), inputs["tags"].to(self.device)
         if stage == "segmentation":
-            return {"location_maps": self._location_maps(inputs, features, tags).cpu()}
-        return {"seeds": self._seeds(inputs, features, tags)}
+            return {"lesson": _Cascade(self, inputs).lesson().cpu()}
+        return super().guidance(stage, inputs)
 
-    def _location_maps(self, inputs: Inputs, features: Tensor, tags: Tensor) -> Tensor:
-        return (
-            inputs["location_maps"].to(self.device) if "location_maps" in inputs else self.location.maps(features, tags)
-        )
-
-    def _seeds(self, inputs: Inputs, features: Tensor, tags: Tensor) -> Seeds:
-        if "seeds" in inputs:
-            return inputs["seeds"]
-        maps = (self.segmentation or self.location).maps(features, tags)
-        return self.seed_finder(maps, tags, inputs["regions"], inputs["proposals"].image_size)
-
-    def losses(self, batched_inputs: list[Inputs], features: list[Tensor], tags: list[Tensor]) -> dict[str, Tensor]:
-        images = list(zip(batched_inputs, features, tags, strict=True))
-        losses = {}
-        if "location" in self.active_stages:
-            losses["loss_location"] = self.location.loss(features, tags)
-        if self.segmentation is not None and "segmentation" in self.active_stages:
-            maps = [self._location_maps(*image) for image in images]
-            losses["loss_segmentation"] = self.segmentation.loss(features, tags, maps)
-        if "detection" in self.active_stages:
-            targets = [WeakTarget(image[2], self._seeds(*image).to(self.device)) for image in images]
-            losses |= self.run_head(batched_inputs, features, targets)[1]
+    def losses(self, batched_inputs: list[Inputs]) -> dict[str, Tensor]:
+        images = [_Cascade(self, inputs) for inputs in batched_inputs]
+        tags, losses = [image.tags for image in images], {}
+        if self.stage in (JOINT, "location"):
+            losses["loss_location"] = self.location.loss([image.located() for image in images], tags)
+        if self.stage in (JOINT, "segmentation") and self.segmentation is not None:
+            cells, lessons = [image.segmented() for image in images], [image.lesson() for image in images]
+            losses["loss_segmentation"] = self.segmentation.loss(cells, tags, lessons)
+        if self.stage in (JOINT, "detection"):
+            targets = [WeakTarget(image.tags, image.seeds().to(self.device)) for image in images]
+            losses |= self.head_losses(batched_inputs, [image.features for image in images], targets)
         return losses

@@ -4,18 +4,27 @@ from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import InputError
 from ...ops.boxes import rescale_boxes
 from ...ops.postprocess import ScoredBoxes, detect
 from ..roi_heads.base import WeakROIHeads, WeakTarget
+from ..roi_heads.views import View, predict
+from ..seeds import SeedFinder, Seeds
+from ..tag_classifier import TagClassifier
 from .base import FeatureRCNN, Inputs
 
 
 @META_ARCH_REGISTRY.register()
 class WeakRCNN(FeatureRCNN):
-    """Learns from each input's `tags`. With no class maps to guide it, the head takes its own best boxes as seeds."""
+    """Learns from each input's `tags`.
+
+    With WSOD.CLASSIFIER.ENABLED, a head that uses seeds gets them from a tag classifier's saliency maps, as in
+    SGWSOD. With no maps to guide it, such a head takes its own best boxes as seeds.
+    """
+
+    makes_class_maps = False  # without a tag classifier
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
@@ -23,31 +32,58 @@ class WeakRCNN(FeatureRCNN):
             raise InputError(
                 f"{type(self).__name__} needs a weak head, and {cfg.MODEL.ROI_HEADS.NAME} learns from boxes"
             )
+        guided = cfg.WSOD.CLASSIFIER.ENABLED and self.roi_heads.uses_seeds and not self.makes_class_maps
+        self.tag_classifier = TagClassifier(cfg) if guided else None
+        self.seed_finder = SeedFinder.from_config(cfg)
         self.score_threshold: float = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
         self.nms_iou: float = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST
         self.max_detections: int = cfg.TEST.DETECTIONS_PER_IMAGE
 
+    @property
+    def stages(self) -> dict[str, list[nn.Module]]:
+        if self.tag_classifier is None:
+            return super().stages
+        return {"classifier": [self.tag_classifier], "detection": [self.backbone, self.roi_heads]}
+
+    def class_maps(self, inputs: Inputs) -> Tensor:
+        """h x w x T maps of an image's tags, from 0 to 1."""
+        assert self.tag_classifier is not None, "this model has no class maps"
+        return self.tag_classifier.maps(inputs["image"], inputs["tags"].to(self.device))
+
+    def seeds_on(self, maps: Tensor, inputs: Inputs) -> Seeds:
+        return self.seed_finder(maps, inputs["tags"], inputs["regions"], inputs["proposals"].image_size)
+
+    def guidance(self, stage: str, inputs: Inputs) -> Inputs:
+        """What a later stage needs for one image from the finished ones. Its training inputs bring that along."""
+        return {"seeds": self.seeds_on(self.class_maps(inputs), inputs)}
+
     def forward(self, batched_inputs: list[Inputs]) -> Any:
-        """The losses in training; otherwise what `inference` returns."""
-        if not self.training:
-            return self.inference(batched_inputs)
-        features = [self.features_of(inputs) for inputs in batched_inputs]
-        return self.losses(batched_inputs, features, [inputs["tags"].to(self.device) for inputs in batched_inputs])
+        return self.losses(batched_inputs) if self.training else self.inference(batched_inputs)
 
-    def losses(self, batched_inputs: list[Inputs], features: list[Tensor], tags: list[Tensor]) -> dict[str, Tensor]:
-        return self.run_head(batched_inputs, features, [WeakTarget(present, None) for present in tags])[1]
+    def losses(self, batched_inputs: list[Inputs]) -> dict[str, Tensor]:
+        tags = [inputs["tags"].to(self.device) for inputs in batched_inputs]
+        if self.tag_classifier is not None and self.stage == "classifier":
+            return {"loss_classifier": self.tag_classifier.loss([inputs["image"] for inputs in batched_inputs], tags)}
+        seeds = [inputs["seeds"].to(self.device) if "seeds" in inputs else None for inputs in batched_inputs]
+        targets = [WeakTarget(*image) for image in zip(tags, seeds, strict=True)]
+        return self.head_losses(batched_inputs, [self.features_of(inputs) for inputs in batched_inputs], targets)
 
-    def run_head(self, batched_inputs: list[Inputs], features: list[Tensor], targets: list[WeakTarget] | None) -> Any:
+    def head_losses(
+        self, batched_inputs: list[Inputs], features: list[Tensor], targets: list[WeakTarget]
+    ) -> dict[str, Tensor]:
         proposals = [inputs["proposals"].to(self.device) for inputs in batched_inputs]
-        return self.roi_heads(None, {self.extractor.feature: features}, proposals, targets)
+        return self.roi_heads(None, {self.extractor.feature: features}, proposals, targets)[1]
 
     def inference(self, batched_inputs: list[Inputs]) -> list[dict[str, Any]]:
-        """For each image, in its original pixels: `instances`, and the `scored_boxes` from before any threshold."""
-        results, _ = self.run_head(batched_inputs, [self.features_of(inputs) for inputs in batched_inputs], None)
+        """For each image, in its original pixels: `instances`, the `scored_boxes` from before any threshold, and
+        the C `class_scores` of the whole image. An input may bring `views` to be averaged over."""
         outputs = []
-        for (boxes, scores), inputs in zip(results, batched_inputs, strict=True):
-            size = inputs["height"], inputs["width"]
-            scored = ScoredBoxes(rescale_boxes(boxes, inputs["proposals"].image_size, size).cpu(), scores.cpu())
+        for inputs in batched_inputs:
+            proposals, size = inputs["proposals"].to(self.device), (inputs["height"], inputs["width"])
+            views = inputs.get("views") or [View(self.roi_heads.look, self.features_of(inputs), proposals.image_size)]
+            boxes, scores = predict(views, proposals, self.roi_heads.second_look)
+            scored = ScoredBoxes(rescale_boxes(boxes, proposals.image_size, size).cpu(), scores.cpu())
             instances = detect(scored, size, self.score_threshold, self.nms_iou, self.max_detections)
-            outputs.append({"instances": instances, "scored_boxes": scored})
+            class_scores = self.roi_heads.class_scores(scored.scores)
+            outputs.append({"instances": instances, "scored_boxes": scored, "class_scores": class_scores})
         return outputs

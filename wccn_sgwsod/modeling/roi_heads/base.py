@@ -9,13 +9,14 @@ from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
+from ...errors import InputError
 from ...hardware import autocast
-from ...ops.boxes import mirror_boxes
 from ...ops.postprocess import ScoredBoxes
 from ..seeds import Seeds, best_scoring_seeds
 from .box_encoders import Prepared, build_box_encoder
 from .refinement import RefinementBranch
 from .scene import Scene, chance, clone_seed, mirror_scene
+from .views import View, box_scores_of, predict
 
 
 class WeakTarget(NamedTuple):
@@ -28,7 +29,9 @@ class WeakTarget(NamedTuple):
 class Bag(NamedTuple):
     """The R boxes of one image that a weak loss looks at. The seeds' indices refer to these rows."""
 
+    boxes: Tensor  # R x 4
     pooled: Tensor  # R x pooled size
+    embeddings: Tensor  # R x embedding size
     log_scores: Tensor  # R x C
     tags: Tensor
     seeds: Seeds
@@ -50,7 +53,10 @@ class WeakROIHeads(nn.Module):
         self.samples: int = cfg.WSOD.HEAD.SAMPLES
         self.mirror_features: bool = cfg.WSOD.HEAD.MIRROR_FEATURES
         self.clone_probability: float = cfg.WSOD.REFINEMENT.CLONE_PROBABILITY
-        self.second_look: int = cfg.WSOD.REFINEMENT.SECOND_LOOK
+        self.second_look: int = cfg.WSOD.REFINEMENT.SECOND_LOOK if cfg.WSOD.REFINEMENT.ENABLED else 0
+        self.box_score_scale: float = cfg.WSOD.HEAD.BOX_SCORE_SCALE
+        if self.box_score_scale and cfg.WSOD.REFINEMENT.ENABLED:
+            raise InputError("WSOD.HEAD.BOX_SCORE_SCALE cannot go with WSOD.REFINEMENT, whose own boxes have no score")
         self.encoder = build_box_encoder(cfg, input_shape[self.in_feature])
         self.refinement = RefinementBranch(cfg, self.encoder.embedding_size) if cfg.WSOD.REFINEMENT.ENABLED else None
 
@@ -61,6 +67,14 @@ class WeakROIHeads(nn.Module):
     def weak_losses(self, bag: Bag) -> dict[str, Tensor]:
         """One image's losses, under the same keys for every image."""
         raise NotImplementedError
+
+    @property
+    def uses_seeds(self) -> bool:
+        return True
+
+    def class_scores(self, scores: Tensor) -> Tensor:
+        """The C scores of a whole image, from those of its boxes."""
+        return scores.amax(dim=0)
 
     def embed(self, pooled: Tensor) -> Tensor:
         return self.encoder.embed(pooled)
@@ -88,15 +102,24 @@ class WeakROIHeads(nn.Module):
 
         Returns the losses in training, and each image's boxes and score matrix otherwise.
         """
-        pairs = list(zip(features[self.in_feature], (each.proposal_boxes.tensor for each in proposals), strict=True))
+        pairs = list(zip(features[self.in_feature], proposals, strict=True))
         if not self.training:
-            return [self._predict(*pair) for pair in pairs], {}
+            return [
+                predict([View(self.look, maps, each.image_size)], each, self.second_look) for maps, each in pairs
+            ], {}
         assert targets is not None, "training needs targets"
-        scenes = [
-            self._augment(Scene(feature_map, self.stride, boxes, target.seeds, boxes[:0]))
-            for (feature_map, boxes), target in zip(pairs, targets, strict=True)
-        ]
-        return [], self._losses(scenes, [target.tags for target in targets])
+        scenes = []
+        for (feature_map, each), target in zip(pairs, targets, strict=True):
+            boxes = each.proposal_boxes.tensor
+            scenes.append(self._augment(Scene(feature_map, self.stride, boxes, target.seeds, boxes[:0])))
+        return [], self._losses(scenes, list(map(box_scores_of, proposals)), [target.tags for target in targets])
+
+    def look(self, features: Tensor, boxes: Tensor, box_scores: Tensor) -> ScoredBoxes:
+        """Score boxes on one D x h x w map. The refinement branch, if there is one, also moves them."""
+        ((_, embeddings),) = self._encode([self._prepare(features)], [boxes], [box_scores])
+        if self.refinement is None:
+            return ScoredBoxes(boxes, self.log_scores(embeddings).exp())
+        return self.refinement(embeddings, boxes, (features.shape[1] * self.stride, features.shape[2] * self.stride))
 
     def _augment(self, scene: Scene) -> Scene:
         if self.mirror_features and chance(0.5):
@@ -107,16 +130,21 @@ class WeakROIHeads(nn.Module):
         with autocast(self.precision, features.device):
             return self.encoder.prepare(features)
 
-    def _encode(self, prepared: list[Prepared], boxes: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    def _encode(
+        self, prepared: list[Prepared], boxes: list[Tensor], box_scores: Sequence[Tensor] = ()
+    ) -> list[tuple[Tensor, Tensor]]:
         """Each image's pooled features and float32 embeddings. One matrix product serves all images."""
         with autocast(self.precision, boxes[0].device):
             pooled = [self.encoder.pool(*image) for image in zip(prepared, boxes, strict=True)]
+            if self.box_score_scale:
+                factors = [1 + self.box_score_scale * each[:, None] for each in box_scores]
+                pooled = [each * factor for each, factor in zip(pooled, factors, strict=True)]
             embeddings = self.embed(torch.cat(pooled))
         return list(zip(pooled, embeddings.float().split([len(each) for each in boxes]), strict=True))
 
-    def _losses(self, scenes: list[Scene], tags: list[Tensor]) -> dict[str, Tensor]:
+    def _losses(self, scenes: list[Scene], box_scores: list[Tensor], tags: list[Tensor]) -> dict[str, Tensor]:
         prepared = [self._prepare(scene.features) for scene in scenes]
-        bags = self._bags(prepared, scenes, tags)
+        bags = self._bags(prepared, scenes, box_scores, tags)
         losses = {
             name: self.loss_weight * loss for name, loss in _mean([self.weak_losses(bag) for bag in bags]).items()
         }
@@ -126,41 +154,29 @@ class WeakROIHeads(nn.Module):
             losses |= _mean([self.refinement.losses(embedded, each, bag.seeds) for (_, embedded), each, bag in images])
         return losses
 
-    def _bags(self, prepared: list[Prepared], scenes: list[Scene], tags: list[Tensor]) -> list[Bag]:
-        narrowed = [self._narrow(scene) for scene in scenes]
-        encoded = self._encode(prepared, [boxes for boxes, _ in narrowed])
+    def _bags(
+        self, prepared: list[Prepared], scenes: list[Scene], box_scores: list[Tensor], tags: list[Tensor]
+    ) -> list[Bag]:
+        rows, seeds = zip(*map(self._narrow, scenes), strict=True)
+        boxes = [scene.proposals[each] for scene, each in zip(scenes, rows, strict=True)]
+        encoded = self._encode(prepared, boxes, [scores[each] for scores, each in zip(box_scores, rows, strict=True)])
         bags = []
-        for (pooled, embeddings), (boxes, seeds), present in zip(encoded, narrowed, tags, strict=True):
+        for (pooled, embeddings), each, given, present in zip(encoded, boxes, seeds, tags, strict=True):
             log_scores = self.log_scores(embeddings)
-            bags.append(Bag(pooled, log_scores, present, seeds or best_scoring_seeds(boxes, log_scores, present)))
+            found = given or best_scoring_seeds(each, log_scores, present)
+            bags.append(Bag(each, pooled, embeddings, log_scores, present, found))
         return bags
 
-    def _narrow(self, scene: Scene) -> tuple[Tensor, Seeds | None]:
-        """The boxes of an image's bag, and its seeds with indices into them."""
+    def _narrow(self, scene: Scene) -> tuple[Tensor | slice, Seeds | None]:
+        """Which proposals make an image's bag, and its seeds with indices into that."""
         seeds = scene.seeds
         if seeds is None:
-            return scene.proposals, None
+            return slice(None), None
         rows = self.bag_rows(len(scene.proposals), seeds)
         own, backgrounds = (
             torch.searchsorted(rows, each.contiguous()) for each in (seeds.bags[:, :1], seeds.backgrounds)
         )
-        return scene.proposals[rows], seeds._replace(bags=own, backgrounds=backgrounds)
-
-    def _predict(self, features: Tensor, boxes: Tensor) -> ScoredBoxes:
-        first = self._look(features, boxes)
-        if self.refinement is None or not self.second_look:
-            return first
-        # The moved boxes are new boxes, so they deserve new scores; the mirror makes that a second opinion too.
-        best = first.scores.amax(dim=1).argsort(descending=True, stable=True)[: self.second_look]
-        width = features.shape[2] * self.stride
-        second = self._look(features.flip(2), mirror_boxes(first.boxes[best], width))
-        return ScoredBoxes(mirror_boxes(second.boxes, width), first.scores[best].sqrt() * second.scores.sqrt())
-
-    def _look(self, features: Tensor, boxes: Tensor) -> ScoredBoxes:
-        ((_, embeddings),) = self._encode([self._prepare(features)], [boxes])
-        if self.refinement is None:
-            return ScoredBoxes(boxes, self.log_scores(embeddings).exp())
-        return self.refinement(embeddings, boxes, (features.shape[1] * self.stride, features.shape[2] * self.stride))
+        return rows, seeds._replace(bags=own, backgrounds=backgrounds)
 
 
 def _mean(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:

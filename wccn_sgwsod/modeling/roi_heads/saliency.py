@@ -30,6 +30,10 @@ class SaliencyROIHeads(WSDDNROIHeads):
                 nn.Sigmoid(),
             )
 
+    @property
+    def uses_seeds(self) -> bool:
+        return True
+
     def embed(self, pooled: Tensor) -> Tensor:
         return super().embed(pooled if self.saliency is None else pooled * self.saliency(pooled))
 

@@ -1,0 +1,4 @@
+_BASE_: ../voc07/wccn_2stage_vgg16.yaml
+DATASETS:
+  TRAIN: ("ilsvrc_2014_loc_train",)
+  TEST: ("ilsvrc_2014_loc_val",)

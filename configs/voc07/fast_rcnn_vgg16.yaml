@@ -1,0 +1,23 @@
+# WCCN's section 3.3: Fast R-CNN from ImageNet's weights, on the boxes in WSOD.PSEUDO_LABELS.
+_BASE_: ../Base-Papers.yaml
+MODEL:
+  META_ARCHITECTURE: GeneralizedRCNN
+  BACKBONE:
+    FREEZE_AT: 2
+  ROI_HEADS:
+    NAME: StandardROIHeads
+    BATCH_SIZE_PER_IMAGE: 64
+    POSITIVE_FRACTION: 0.25
+    NMS_THRESH_TEST: 0.3
+SOLVER:
+  BASE_LR: 0.001
+  IMS_PER_BATCH: 2
+  MAX_ITER: 40000
+  STEP_SHARES: (0.75,)
+WSOD:
+  LONG_SIDE: 800
+  TRAIN_LONG_SIDES: ()
+  TEST_LONG_SIDES: ()
+  TEST_FLIP: False
+  REGIONS:
+    METHOD: edgeboxes

@@ -1,0 +1,7 @@
+# Set MODEL.BACKBONE.WEIGHTS to MatConvNet's imagenet-vgg-f.mat.
+_BASE_: sgwsod_vgg16.yaml
+MODEL:
+  BACKBONE:
+    NAME: VGG-CNN-F
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 6

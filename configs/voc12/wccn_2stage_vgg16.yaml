@@ -1,0 +1,4 @@
+_BASE_: ../voc07/wccn_2stage_vgg16.yaml
+DATASETS:
+  TRAIN: ("voc_2012_trainval",)
+  TEST: ("voc_2012_test",)
