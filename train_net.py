@@ -15,6 +15,7 @@ from wccn_sgwsod.cli.console import command
 from wccn_sgwsod.config import load_config
 from wccn_sgwsod.engine.runs import export_pseudo_labels, train_run
 from wccn_sgwsod.engine.testing import load_scoring_sets, score_model
+from wccn_sgwsod.errors import InputError
 
 
 def main(args: argparse.Namespace) -> None:
@@ -33,7 +34,9 @@ def main(args: argparse.Namespace) -> None:
                 "Wrote %d boxes in %d images to %s", labels.num_boxes, len(labels.images), args.export_pseudo_labels
             )
         if args.eval_only:
-            results = score_model(Detector(cfg).predictor, load_scoring_sets(cfg))
+            if not (sets := load_scoring_sets(cfg)):
+                raise InputError("there is nothing to score: set DATASETS.TEST, or use `wsod evaluate`")
+            results = score_model(Detector(cfg).predictor, sets)
             if comm.is_main_process():
                 verify_results(cfg, results)
 

@@ -5,11 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
 
 from wccn_sgwsod.config import load_config, with_classes
+from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
+from wccn_sgwsod.proposals.forest import find_regions
+from wccn_sgwsod.proposals.regions import working_image
 from wsod import main
 
 ROOT = Path(__file__).parents[1]
@@ -103,3 +107,32 @@ def make_images(folder, names, size=(40, 30)):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", size, (number * 9 % 256, 90, 160)).save(folder / name)
     return folder
+
+
+def random_regions(seed, height=60, width=80):
+    rng = np.random.default_rng(seed)
+    image = np.array(Image.fromarray(rng.integers(0, 255, (5, 6, 3), np.uint8)).resize((width, height)))
+    features = torch.from_numpy(rng.normal(size=(8, 4, 5))).float()
+    return find_regions(working_image(image, max(height, width)), features, cell=12, count=50)
+
+
+def mask_of(regions, proposal):
+    tree, node = regions.nodes[proposal]
+    leaves, pending, members = len(regions.areas), [node], []
+    while pending:
+        node = pending.pop()
+        members.append(node) if node < leaves else pending.extend(regions.trees[tree][node - leaves])
+    return np.isin(regions.labels, members)
+
+
+def box_set(**images):
+    names = sorted({box[0] for boxes in images.values() for box in boxes})
+    return BoxSet(
+        names,
+        {f"{name}.jpg": ImageBoxes((99, 99), [LabelledBox(*box) for box in boxes]) for name, boxes in images.items()},
+    )
+
+
+def logged_losses(run):
+    rows = map(json.loads, (run / "metrics.json").read_text().splitlines())
+    return {key: value for row in rows for key, value in row.items() if "loss_" in key}

@@ -3,10 +3,9 @@ import random
 import numpy as np
 import pytest
 from detectron2.evaluation.pascal_voc_evaluation import voc_eval
-from helpers import make_images, voc_xml
+from helpers import box_set, make_images, voc_xml
 from pytest import approx
 
-from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
 from wccn_sgwsod.data.coco import read_coco, write_coco
 from wccn_sgwsod.data.sources import read_truth
 from wccn_sgwsod.errors import InputError
@@ -14,14 +13,6 @@ from wccn_sgwsod.evaluation.metrics import average_precision
 from wccn_sgwsod.evaluation.scoring import score
 
 HERE, THERE = (0, 0, 10, 10), (50, 50, 60, 60)
-
-
-def box_set(**images):
-    names = sorted({box[0] for boxes in images.values() for box in boxes})
-    return BoxSet(
-        names,
-        {f"{name}.jpg": ImageBoxes((99, 99), [LabelledBox(*box) for box in boxes]) for name, boxes in images.items()},
-    )
 
 
 @pytest.mark.parametrize("rule", ["11-point", "area"])

@@ -152,3 +152,10 @@ def test_refinement_ramps_its_targets_and_regresses_to_the_seed():
     moved = branch(torch.ones(1, 1), boxes[:1], (200, 200))
     assert moved.boxes.detach() == approx(torch.tensor([[10.0, 25, 110, 75]]))
     assert moved.scores.detach() == approx(torch.full((1, 2), 0.75))
+
+
+def test_box_scores_multiply_the_pooled_features():
+    head = two_stream("WSDDNROIHeads", WSOD__HEAD__BOX_SCORE_SCALE=10).eval()
+    boxes = torch.tensor([[0.0, 0, 16, 16], [16, 0, 32, 16]])
+    found = head.look(FEATURES, boxes, torch.tensor([0.1, 0])).scores.detach()  # box 0's logits are doubled
+    assert found == approx(torch.tensor([[9 / 10 * 16 / 17, 1 / 10 / 4], [1 / 2 / 17, 1 / 2 * 3 / 4]]))

@@ -1,9 +1,11 @@
 """Photos as cameras and browsers save them all come out upright, in RGB."""
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from wccn_sgwsod import Detector
 from wccn_sgwsod.data.images import make_records
 from wccn_sgwsod.errors import InputError
 from wccn_sgwsod.fileio import atomic_path, probe_image, read_image
@@ -78,3 +80,20 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         temporary.write_text("ne")
         raise OSError("the disk is full")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_turned_24_megapixel_photo_gets_boxes_in_its_own_upright_pixels(run, tmp_path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    large = Image.fromarray(PIXELS).resize((6000, 4000), Image.Resampling.NEAREST)
+    large.rotate(90, expand=True).save(tmp_path / "large.JPG", exif=exif, quality=95, subsampling=0)
+    reduced = read_image(tmp_path / "large.JPG", long_side=700)
+    assert np.abs(reduced.astype(int) - large.resize((750, 500), Image.Resampling.BOX)).mean() < 1
+    detector = Detector.load(run, score_threshold=0)
+    found, expected = detector(tmp_path / "large.JPG"), detector(reduced)
+    assert found.image_size == (4000, 6000)
+    assert found.pred_boxes.tensor.numpy() == pytest.approx(8 * expected.pred_boxes.tensor.numpy(), abs=0.1)
+
+
+def test_png_with_16_bit_colour(tmp_path):
+    cv2.imwrite(str(tmp_path / "deep.png"), PIXELS[..., ::-1].astype(np.uint16) * 257)
+    assert_reads_as(tmp_path / "deep.png", PIXELS)

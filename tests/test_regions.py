@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import config
+from helpers import config, mask_of, random_regions
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 from pytest import approx
 from scipy import ndimage
 from torchvision.ops import box_iou
@@ -17,26 +16,9 @@ from torchvision.ops import box_iou
 from wccn_sgwsod.modeling.seeds import SeedFinder, snap_to_edges, soft_iou
 from wccn_sgwsod.proposals import superpixels, trees
 from wccn_sgwsod.proposals.forest import find_regions
-from wccn_sgwsod.proposals.regions import working_image
 from wccn_sgwsod.proposals.store import load_regions, save_regions
 
 seeds = st.integers(0, 10_000)
-
-
-def random_regions(seed, height=60, width=80):
-    rng = np.random.default_rng(seed)
-    image = np.array(Image.fromarray(rng.integers(0, 255, (5, 6, 3), np.uint8)).resize((width, height)))
-    features = torch.from_numpy(rng.normal(size=(8, 4, 5))).float()
-    return find_regions(working_image(image, max(height, width)), features, cell=12, count=50)
-
-
-def mask_of(regions, proposal):
-    tree, node = regions.nodes[proposal]
-    leaves, pending, members = len(regions.areas), [node], []
-    while pending:
-        node = pending.pop()
-        members.append(node) if node < leaves else pending.extend(regions.trees[tree][node - leaves])
-    return np.isin(regions.labels, members)
 
 
 @settings(max_examples=15)

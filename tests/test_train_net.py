@@ -1,11 +1,13 @@
-"""The Detectron2 user's three steps, and the demo. The last two tests download DINOv2's weights."""
+"""The Detectron2 user's three steps, and the demo. The tests on real photos and the demo download DINOv2's weights."""
 
 import re
 
+import pytest
 from detectron2.modeling import GeneralizedRCNN
-from helpers import INSTANT, INSTANT_FAST_RCNN, ROOT, load_json, train_net, weights, wsod
+from helpers import INSTANT, INSTANT_FAST_RCNN, ROOT, load_json, settings_list, train_net, weights, wsod
 
 from wccn_sgwsod import Detector
+from wccn_sgwsod.report.page import read_curves
 
 
 def printed_map(output):
@@ -48,6 +50,16 @@ def test_the_retrained_detector_learns_from_real_photos(real_datasets, tmp_path)
         configs / "default.yaml", configs / "fast_rcnn.yaml", real_datasets, tmp_path, "SOLVER.MAX_ITER", 400
     )
     assert min(scores) >= 35
+
+
+@pytest.mark.parametrize("head", ["MILROIHeads", "WSDDNROIHeads", "SaliencyROIHeads"])
+@pytest.mark.parametrize("architecture", ["WeakRCNN", "WCCN"])
+def test_any_head_learns_from_real_photos(real_datasets, tmp_path, architecture, head):
+    names = {"MODEL__META_ARCHITECTURE": architecture, "MODEL__ROI_HEADS__NAME": head, "SOLVER__MAX_ITER": 80}
+    short = {"WSOD__LOCATION__SOLVER__MAX_ITER": 60, "WSOD__SEGMENTATION__SOLVER__MAX_ITER": 40}
+    wsod("fit", real_datasets, "--split", "test", "--out", tmp_path, *settings_list(names | short))
+    curve = read_curves(tmp_path / "metrics.json")["mil" if head == "MILROIHeads" else "image"]
+    assert curve[-1][1] < curve[0][1] / 2
 
 
 def test_the_demo_finds_its_objects(tmp_path, capsys):

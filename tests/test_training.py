@@ -1,10 +1,20 @@
-import json
 import shutil
 
 import pytest
 import torch
 from detectron2.engine import HookBase
-from helpers import INSTANT, config, load_json, make_voc_tree, same_weights, settings_list, weights, wsod, wsod_error
+from helpers import (
+    INSTANT,
+    config,
+    load_json,
+    logged_losses,
+    make_voc_tree,
+    same_weights,
+    settings_list,
+    weights,
+    wsod,
+    wsod_error,
+)
 from torch.testing import assert_close
 
 from wccn_sgwsod.engine.runs import train_run
@@ -16,11 +26,6 @@ HEADS = ["MILROIHeads", "WSDDNROIHeads", "SaliencyROIHeads"]
 def fit(data, out, *options, **settings):
     wsod("fit", data, "--out", out, "--config-file", INSTANT, *options, *settings_list(settings))
     return out
-
-
-def logged_losses(run):
-    rows = map(json.loads, (run / "metrics.json").read_text().splitlines())
-    return {key: value for row in rows for key, value in row.items() if "loss_" in key}
 
 
 @pytest.mark.parametrize("change", [lambda box: None, lambda box: (1, 1, 3, 3)], ids=["deleted", "moved"])

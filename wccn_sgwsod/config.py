@@ -37,7 +37,7 @@ def _add_data(wsod: CfgNode) -> None:
     wsod.PSEUDO_LABELS = ""  # the COCO file that Fast R-CNN trains on
 
     wsod.DATA = CfgNode()
-    wsod.DATA.ROOT = ""  # `wsod fit`'s DATA; if set, it replaces DATASETS.TRAIN and TEST
+    wsod.DATA.ROOT = ""  # `wsod fit`'s DATA; if set, it replaces DATASETS.TRAIN, and any TEST beside that
     wsod.DATA.TAGS = ""
     wsod.DATA.SPLIT = ""
     wsod.DATA.FINGERPRINT = ""  # filled in: a hash of the training images and their labels

@@ -48,6 +48,9 @@ def _stage_config(cfg: CfgNode, name: str, num_images: int) -> CfgNode:
         solver.WARMUP_ITERS = math.ceil(solver.WARMUP_SHARE * solver.MAX_ITER)
     if solver.STEP_SHARES:
         solver.STEPS = tuple(sorted({math.ceil(share * solver.MAX_ITER) for share in solver.STEP_SHARES}))
+    # Detectron2's schedulers fail on a warm-up or a step that reaches the end of a short training.
+    solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, solver.MAX_ITER - 1)
+    solver.STEPS = tuple(step for step in solver.STEPS if step < solver.MAX_ITER)
     choose(cfg, "SOLVER.OPTIMIZER", ["SGD", "AdamW"])
     choose(cfg, "SOLVER.LR_SCHEDULER_NAME", ["WarmupCosineLR", "WarmupMultiStepLR"])
     return cfg

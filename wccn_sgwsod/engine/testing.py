@@ -29,7 +29,7 @@ class ScoringSet(NamedTuple):
 
 
 def load_scoring_sets(cfg: CfgNode) -> list[ScoringSet]:
-    if cfg.WSOD.DATA.ROOT:
+    if cfg.WSOD.DATA.ROOT and cfg.DATASETS.TRAIN:  # TEST belongs to the training set that the root replaces
         return []
     sources = {name: named_source(name) for name in cfg.DATASETS.TEST}
     sets = [ScoringSet(name, each, make_records(*each.images()), each.truth()) for name, each in sources.items()]

@@ -15,6 +15,8 @@ class FastRCNN(FeatureRCNN):
         # In float32: ROIAlign would round the boxes to the features' type.
         features = ImageList.from_tensors([self.features_of(inputs).float() for inputs in batched_inputs])
         proposals = [inputs["proposals"].to(self.device) for inputs in batched_inputs]
+        for each in proposals:  # the stock head adds its labels to the proposals, and they have no such field
+            each.get_fields().pop("box_scores", None)
         return self.roi_heads(None, {self.extractor.feature: features.tensor}, proposals, targets)
 
     def forward(self, batched_inputs: list[Inputs]) -> Any:
