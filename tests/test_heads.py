@@ -31,6 +31,7 @@ def build(name, classes="ab", **settings):
         "WSOD__PRECISION": "fp32",
         "WSOD__REFINEMENT__ENABLED": False,
         "WSOD__REFINEMENT__CLONE_PROBABILITY": 0,
+        "WSOD__REFINEMENT__PASTE_PROBABILITY": 0,
         "WSOD__HEAD__MIRROR_FEATURES": False,
         "WSOD__HEAD__LOSS_WEIGHT": 1,
         "WSOD__HEAD__SAMPLES": 0,
@@ -64,9 +65,8 @@ def losses(head, tags, seeds=None):
 
 
 def seed(row, label, bag=None):
-    return Seeds(
-        BOXES[[row]], torch.tensor([label]), torch.ones(1), torch.tensor([bag or [row]]), torch.tensor([1 - row])
-    )
+    rows = torch.tensor([bag or [row]]), torch.tensor([1 - row])
+    return Seeds(BOXES[[row]], torch.tensor([label]), torch.ones(1), *rows, torch.ones(1, 2, 2, dtype=torch.bool))
 
 
 def two_stream(name, **settings):

@@ -10,13 +10,14 @@ from pytest import approx
 from torch.testing import assert_close
 from torchvision.ops import batched_nms
 
-from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene
+from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene, paste_seed
 from wccn_sgwsod.modeling.seeds import Seeds
 from wccn_sgwsod.ops import class_maps
 from wccn_sgwsod.ops.attention import QuickCpuAttention, attend_head_by_head
 from wccn_sgwsod.ops.boxes import clip_boxes, fit_long_side, mirror_boxes, rescale_boxes, share_inside
 from wccn_sgwsod.ops.pooling import GLOBAL_POOLINGS, area_pool, box_means
 from wccn_sgwsod.ops.postprocess import ScoredBoxes, detect, select_pseudo_labels
+from wccn_sgwsod.ops.tiles import map_by_tiles
 from wccn_sgwsod.ops.weak_losses import image_classification_loss, location_loss, two_stream_log_scores
 
 seeds = st.integers(0, 10_000)
@@ -125,15 +126,53 @@ def test_pseudo_labels_by_hand():
     assert labels.pred_boxes.tensor.isfinite().all()
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_boxes_follow_their_features_through_cloning_and_mirroring(seed):
+def two_objects(seed, masks=None):
+    """A scene in which class 0 has a good seed, and class 1 a poor one."""
     features = torch.zeros(2, 12, 20)
     features[0, 3:9, 6:11] = features[1, 2:5, 14:18] = 1
-    boxes = torch.tensor([[6.0, 3, 11, 9], [14, 2, 18, 5]]) * 16
-    rows = torch.tensor([0, 1])
+    boxes, rows = torch.tensor([[6.0, 3, 11, 9], [14, 2, 18, 5]]) * 16, torch.tensor([0, 1])
+    masks = torch.ones(2, 4, 4, dtype=torch.bool) if masks is None else masks
     torch.manual_seed(seed)
-    original = Scene(features, 16, boxes, Seeds(boxes, rows, torch.tensor([0.9, 0.1]), rows[:, None], rows), boxes[:0])
-    scene = mirror_scene(clone_seed(original))
+    return Scene(
+        features, 16, boxes, Seeds(boxes, rows, torch.tensor([0.9, 0.1]), rows[:, None], rows, masks), boxes[:0]
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_pasted_copy_overlaps_its_seed_and_fills_only_its_mask(seed):
+    original = two_objects(seed)
+    scene = paste_seed(original)
+    own, _, copy = cells = scene.seeds.boxes / 16
+    assert scene.seeds.classes.tolist() == [0, 1, 0] and torch.equal(scene.proposals, scene.seeds.boxes[:2])
+    assert_close(box_means(scene.features, cells)[[0, 2], 0], torch.ones(2))
+    assert (copy[:2] <= own[2:]).all() and (own[:2] <= copy[2:]).all() and share_inside(copy[None], own[None]) < 0.7
+    assert original.features[0].sum() == 30  # the cache's memory is not written to
+    assert paste_seed(two_objects(seed, torch.zeros(2, 4, 4, dtype=torch.bool))).features[0].sum() == 30
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(2, 15))
+def test_tiles_give_a_local_networks_whole_map(height, width, tile):
+    image, seen = torch.rand(3, 4 * height, 4 * width), []
+
+    def network(part):
+        seen.append(max(part.shape[1:]))
+        return F.avg_pool2d(part, 4)
+
+    assert_close(map_by_tiles(network, image, 4, tile), F.avg_pool2d(image, 4))
+    assert max(seen) <= 4 * tile
+
+
+def test_maps_start_above_what_reaches_the_border():
+    sky = torch.full((3, 4, 1), 5.0)
+    sky[1, 1:3, 0], sky[2, :, 0] = torch.tensor([15.0, 12]), 9  # an object that also covers one edge
+    expected = torch.zeros(12)
+    expected[5:7] = torch.tensor([1, 0.5])
+    assert_close(class_maps.maps_above_border(sky, 0.4)[:, 0], expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_boxes_follow_their_features_through_cloning_and_mirroring(seed):
+    scene = mirror_scene(clone_seed(two_objects(seed)))
     assert len(scene.seeds.boxes) in (3, 4) and torch.equal(scene.proposals, scene.seeds.boxes[:2])
     assert_close(box_means(scene.features, scene.seeds.boxes / 16), F.one_hot(scene.seeds.classes).float())
     ys, xs = np.nonzero(scene.features[0].numpy())

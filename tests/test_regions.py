@@ -118,3 +118,16 @@ def test_seeds_find_each_object_of_a_class_map(objects):
     assert found.classes.tolist() == [2] * len(objects)
     assert box_iou(found.boxes, torch.tensor(objects)).amax(dim=0).min() > 0.9
     assert not (mask_of(regions, found.backgrounds[0]) * mask).any()
+
+
+@pytest.mark.parametrize(("between", "count"), [(0.5, 2), (1.0, 1)])
+def test_touching_objects_are_split_where_their_map_dips(between, count):
+    heat = np.zeros((192, 304), np.float32)
+    heat[80:96, 128:176] = between
+    heat[48:144, 48:128] = heat[48:144, 176:256] = 1
+    image = np.where(heat[..., None] == 1, [200, 30, 30], [90, 140, 220]).astype(np.uint8)
+    cells = torch.from_numpy(heat[::16, ::16])
+    regions = find_regions(image, torch.stack([cells, 1 - cells]), cell=12, count=300)
+    finder = SeedFinder.from_config(config(WSOD__SEEDS__SNAP=False))
+    found = finder(torch.from_numpy(heat)[..., None], torch.tensor([0]), regions, (192, 304))
+    assert len(found.boxes) == count and (found.masks.float().mean() > 0.9) == (count == 2)

@@ -44,6 +44,8 @@ def _add_data(wsod: CfgNode) -> None:
     wsod.DATA.UBIQUITOUS_CLASSES = []  # filled in: the indices of the classes that nearly every image has
 
     wsod.LONG_SIDE = 592  # of the network's input, in pixels; both sides are rounded to the backbone's stride
+    wsod.MAX_ZOOM = 1  # training may enlarge the input up to this many times, if the objects turn out to be small
+    wsod.TILE_SIDE = 0  # if positive, the backbone takes a larger input in overlapping tiles of at most this side
     wsod.TRAIN_LONG_SIDES = ()  # if not empty, training draws one of these for each image
     wsod.TEST_LONG_SIDES = ()  # if not empty, scores are averaged over these
     wsod.TEST_FLIP = False  # and over mirror images
@@ -98,6 +100,7 @@ def _add_map_stages(wsod: CfgNode) -> None:
     wsod.LOCATION.HIDDEN = 1024  # the width of a 3x3 convolution before the classes; 0 for none
     wsod.LOCATION.POOLING = "average"  # "max" or "log_mean_exp"
     wsod.LOCATION.SPREAD_SHARPNESS = 0.0  # if positive, maps spread to similar cells by softmax(this * cosine)
+    wsod.LOCATION.BORDER_LEVEL = 0.0  # if positive, a map starts at this share of the way from the border to its peak
     wsod.LOCATION.BORDER_WEIGHT = 0.0  # of a loss that takes the images' edges as negatives for ubiquitous classes
 
     wsod.SEGMENTATION = _map_stage(ims_per_batch=16, epochs=3.0)
@@ -117,7 +120,7 @@ def _add_map_stages(wsod: CfgNode) -> None:
     wsod.SEEDS.THRESHOLD = 0.2  # of a map's peak, for "mask"
     wsod.SEEDS.SIGMA = 1000.0  # for "contrast"
     wsod.SEEDS.SNAP = False  # pull the maps to colour edges
-    wsod.SEEDS.AVERAGE_BOXES = False  # a weighted mean of the good proposals instead of the best one
+    wsod.SEEDS.AVERAGE_BOXES = False  # a mean of the good proposals and the map's extent, not the best proposal
     wsod.SEEDS.MAX_INSTANCES = 8  # per image and class; "contrast" finds one
     wsod.SEEDS.BAG_SIZE = 10  # proposals per instance in WCCN's bag
 
@@ -147,6 +150,7 @@ def _add_heads(wsod: CfgNode) -> None:
     wsod.REFINEMENT.IOU_RAMP = (0.35, 0.75)  # a box's target rises from 0 to 1 over these IoUs with a seed
     wsod.REFINEMENT.REGRESSION_WEIGHT = 0.4
     wsod.REFINEMENT.CLONE_PROBABILITY = 0.0  # of setting copies of a seed beside it, which teaches splitting groups
+    wsod.REFINEMENT.PASTE_PROBABILITY = 0.0  # of laying a copy, cut out by its mask, partly over a seed
     wsod.REFINEMENT.SECOND_LOOK = 0  # at test, this many of the best boxes are scored again on the mirrored map
 
 

@@ -39,4 +39,6 @@ def check_text(summary: dict[str, Any]) -> str:
             f"A first fit takes about {max(1, round(minutes))} min here. "
             f"It writes {run} to the run folder and {cache} to {cache_folder()}."
         )
+        if (zoom := estimate["possible_zoom"]) > 1:
+            lines.append(f"If the objects turn out to be small, time and cache grow up to {zoom**2} times.")
     return "\n".join(lines)

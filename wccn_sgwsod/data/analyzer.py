@@ -42,6 +42,10 @@ class ImageAnalyzer:
     def method_fingerprint(self) -> tuple[str, str]:
         return self.method, hashlib.sha256(self.edge_model.read_bytes()).hexdigest() if self.edge_model else ""
 
+    def tiling(self) -> list[int]:
+        """The side of the tiles, if an input is large enough to be cut."""
+        return [self.extractor.tile_side] if 0 < self.extractor.tile_side < self.long_side else []
+
     def open(self, record: Record, long_side: int = 0) -> Photo:
         """A record's image, in enough detail for features and regions, and for an input of `long_side`."""
         size = record["height"], record["width"]

@@ -37,7 +37,12 @@ class ImageCache:
     def __init__(self, analyzer: ImageAnalyzer, store: bool = True, lasting_backbone: bool = True) -> None:
         self.analyzer = analyzer
         self.store_features = store and analyzer.extractor.frozen
-        settings = (analyzer.extractor.fingerprint(), analyzer.long_side, analyzer.channel_order)
+        settings: tuple = (
+            analyzer.extractor.fingerprint(),
+            analyzer.long_side,
+            analyzer.channel_order,
+            *analyzer.tiling(),
+        )
         self.feature_folder = _folder("features", settings)
         from_backbone = analyzer.method == "regions"
         self.store_regions = store and (lasting_backbone or not from_backbone)

@@ -76,7 +76,8 @@ class WeakMapper:
         if "tags" in record:
             inputs["tags"] = torch.tensor(record["tags"], dtype=torch.long)
         if seeds := record.get("seeds"):
-            inputs["seeds"] = seeds._replace(boxes=carried(seeds.boxes, analyzer.input_size(photo.size)))
+            boxes = carried(seeds.boxes, analyzer.input_size(photo.size))
+            inputs["seeds"] = seeds._replace(boxes=boxes, masks=seeds.masks.flip(2) if mirrored else seeds.masks)
         if (labels := inputs.pop("annotations", None)) is not None:
             boxes = carried(torch.tensor([label["bbox"] for label in labels]).view(-1, 4), photo.size)
             classes = torch.tensor([label["category_id"] for label in labels], dtype=torch.long)

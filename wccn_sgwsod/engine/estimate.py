@@ -12,6 +12,7 @@ from ..data.images import Record
 from ..hardware import one_thread
 from ..modeling import build_detector
 from .stages import plan_stages
+from .zoom import useful_zoom
 
 # Measured with the default recipe on a CPU, in units of one image's pass through the backbone on one core.
 _PASSES_PER_IMAGE = 1.6  # features, regions, seeds, pseudo labels and the report
@@ -24,6 +25,7 @@ class Estimate(NamedTuple):
     seconds: float  # with nothing in the cache
     cache_bytes: int
     run_bytes: int
+    possible_zoom: int  # if the objects turn out to be small; time and cache then grow by its square
 
 
 def estimate_fit(cfg: CfgNode, class_names: list[str], records: list[Record]) -> Estimate:
@@ -48,4 +50,5 @@ def estimate_fit(cfg: CfgNode, class_names: list[str], records: list[Record]) ->
         _START_SECONDS + min(timings) * passes / cores,
         analyzer.feature_bytes(records) + _REGION_BYTES * len(records),
         weights + _REPORT_BYTES * len(records),
+        useful_zoom(cfg, records, cfg.WSOD.MAX_ZOOM),
     )

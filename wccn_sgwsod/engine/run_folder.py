@@ -72,8 +72,12 @@ def claim(cfg: CfgNode, resume: bool, overwrite: bool, may_change: Collection[st
             _check_same_run(cfg, folder, may_change)
         if overwrite or not resume or not (folder / "last_checkpoint").exists():
             _clear(folder, keep_model=resume and not overwrite)
-        write_bytes(folder / RUN_CONFIG, dump_config(cfg).encode())
+        record_config(cfg)
         yield
+
+
+def record_config(cfg: CfgNode) -> None:
+    write_bytes(Path(cfg.OUTPUT_DIR, RUN_CONFIG), dump_config(cfg).encode())
 
 
 def _check_same_run(cfg: CfgNode, folder: Path, may_change: Collection[str]) -> None:

@@ -19,8 +19,9 @@ from ..inference.detector import Detector
 from ..inference.predictor import Predictor
 from ..modeling.build import is_weak
 from ..report.page import ClassMaps, write_report
-from .run_folder import METRICS, PSEUDO_LABELS, REPORT, claim
+from .run_folder import METRICS, PSEUDO_LABELS, REPORT, claim, record_config
 from .trainer import Trainer
+from .zoom import choose_zoom, with_zoom, zoom_of_run
 
 
 def train_run(
@@ -33,9 +34,15 @@ def train_run(
     """Train every stage into OUTPUT_DIR. A weak model also gets a report and pseudo labels, which are returned."""
     labels_file, report_file = Path(cfg.OUTPUT_DIR, PSEUDO_LABELS), Path(cfg.OUTPUT_DIR, REPORT)
     check_writable(labels_file)
-    trainer = Trainer(cfg)
-    trainer.register_hooks(list(hooks))
+    known_zoom = None if overwrite else zoom_of_run(cfg)
+    trainer = Trainer(with_zoom(cfg, known_zoom or 1))
+    comm.synchronize()  # every process has looked at the folder before one changes it
     with claim(trainer.cfg, resume, overwrite, may_change) if comm.is_main_process() else nullcontext():
+        if not known_zoom and (zoom := choose_zoom(trainer, cfg.WSOD.MAX_ZOOM)) > 1:
+            trainer = Trainer(with_zoom(cfg, zoom), trainer.data)
+            if comm.is_main_process():
+                record_config(trainer.cfg)
+        trainer.register_hooks(list(hooks))
         comm.synchronize()
         trainer.resume_or_load(resume)
         if comm.is_main_process() and trainer.start_iter < trainer.max_iter:

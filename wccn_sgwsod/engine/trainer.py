@@ -13,6 +13,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer, HookBase, TrainerBase, hooks
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -22,12 +23,13 @@ from ..data.analyzer import ImageAnalyzer
 from ..data.cache import ImageCache
 from ..data.images import Record
 from ..data.mapper import WeakMapper, training_batches
-from ..data.training_set import load_pseudo_labelled, load_tagged
+from ..data.training_set import TrainingSet, load_pseudo_labelled, load_tagged
 from ..errors import InputError
 from ..hardware import shared_map
 from ..inference.predictor import Predictor
 from ..modeling.build import build_detector, is_weak
 from ..modeling.meta_arch.base import FeatureRCNN, Inputs
+from ..modeling.seeds import Seeds
 from ..ops.postprocess import LABEL_SELECTIONS
 from .stages import Stage, build_optimizer, plan_stages
 from .testing import load_scoring_sets, score_model
@@ -46,7 +48,8 @@ class Trainer(DefaultTrainer):
     data_loader: Any = None
     _hooks: list[HookBase]
 
-    def __init__(self, cfg: CfgNode) -> None:
+    def __init__(self, cfg: CfgNode, data: TrainingSet | None = None) -> None:
+        """`data` stands in for the config's, so that it need not be read again."""
         TrainerBase.__init__(self)
         if cfg.SOLVER.AMP.ENABLED:
             raise InputError(
@@ -56,7 +59,7 @@ class Trainer(DefaultTrainer):
             raise InputError("WSOD.ENSEMBLE joins finished runs: use it with --eval-only or --export-pseudo-labels")
         choose(cfg, "WSOD.LABEL_SELECTION", LABEL_SELECTIONS)
         self.seed: int = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
-        self.data = load_tagged(cfg) if is_weak(cfg) else load_pseudo_labelled(cfg)
+        self.data = data or (load_tagged(cfg) if is_weak(cfg) else load_pseudo_labelled(cfg))
         self.cfg = with_classes(self.auto_scale_workers(cfg, comm.get_world_size()), self.data.class_names)
         self.cfg.WSOD.DATA.FINGERPRINT = self.data.fingerprint()
         self.cfg.WSOD.DATA.UBIQUITOUS_CLASSES = self.data.ubiquitous_classes()
@@ -134,6 +137,15 @@ class Trainer(DefaultTrainer):
             for path in Path(self.cfg.OUTPUT_DIR).glob("model_" + "[0-9]" * 7 + ".pth"):
                 path.unlink()
         return results
+
+    def find_seeds(self) -> list[Seeds]:
+        """Train the stages before the last, without hooks or files, and return each image's seeds."""
+        self.cache.fill(self.data.records)
+        with EventStorage() as self.storage:
+            for self.iter in range(self.stages[-1].iterations.start):  # noqa: B020, as in Detectron2's own loop
+                self.before_step()
+                self.run_step()
+        return [record["seeds"] for record in self._with_guidance(self.stages[-1])]
 
     def before_step(self) -> None:
         if self.stage is None or self.iter not in self.stage.iterations:

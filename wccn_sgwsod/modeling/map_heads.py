@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..config import choose
 from ..hardware import autocast
-from ..ops.class_maps import IGNORE, activation_maps, border_cells, segmentation_targets, spread_maps
+from ..ops.class_maps import IGNORE, activation_maps, border_cells, maps_above_border, segmentation_targets, spread_maps
 from ..ops.pooling import GLOBAL_POOLINGS
 from ..ops.weak_losses import location_loss, point_segmentation_loss
 from .backbone.classic import ClassicFCHead
@@ -41,6 +41,7 @@ class LocationHead(nn.Module):
         self.sharpness: float = settings.SPREAD_SHARPNESS
         self.loss_weight: float = settings.LOSS_WEIGHT
         self.border_weight: float = settings.BORDER_WEIGHT
+        self.border_level: float = settings.BORDER_LEVEL
         self.ubiquitous: list[int] = cfg.WSOD.DATA.UBIQUITOUS_CLASSES
 
     def forward(self, features: Tensor) -> Tensor:
@@ -66,7 +67,11 @@ class LocationHead(nn.Module):
     @torch.no_grad()
     def maps(self, cells: Tensor, tags: Tensor) -> Tensor:
         tokens = cells.flatten(0, 1).float()
-        maps = activation_maps(self.classifier(tokens)[:, tags])
+        logits = self.classifier(tokens)[:, tags]
+        if self.border_level > 0:
+            maps = maps_above_border(logits.unflatten(0, cells.shape[:2]), self.border_level)
+        else:
+            maps = activation_maps(logits)
         if self.sharpness > 0 and len(tags):
             maps = spread_maps(maps, tokens, self.sharpness)
         return maps.unflatten(0, cells.shape[:2])

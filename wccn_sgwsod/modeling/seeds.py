@@ -1,5 +1,6 @@
 """Seeds: the regions that best match an image's class maps. They are the only boxes that a weak head learns from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from torchvision.ops import box_iou
 from ..config import choose
 from ..ops.boxes import Size, rescale_boxes, share_inside, weighted_mean_box
 from ..ops.class_maps import peak_normalize
+from ..ops.pooling import area_pool
 from ..ops.saliency import saliency_contrast
 from ..proposals.regions import Regions
 
@@ -22,11 +24,15 @@ from ..proposals.regions import Regions
 # the image's border toward zero, and the range that is then stretched to 0..1.
 _TIE, _COLOUR_SCALE, _BORDER_PULL = 30.0, 7.0, 0.3
 _SNAP_LOW, _SNAP_HIGH = 0.25, 0.9
-# Averaging: the proposals near the best one take part, weighted by this power of their match.
+# Averaging: the proposals near the best one take part, weighted by this power of their match. Regions miss thin
+# limbs, so the box then moves by a share toward the extent of the map above a level.
 _NEAR_IOU, _MATCH_POWER = 0.3, 6
-# Instances: the level at which a map falls into parts, what a further part needs, and how much better the parts
-# must match than the whole.
-_PART_LEVEL, _MIN_PART_MASS, _MIN_PART_PEAK, _MAX_SHARE_INSIDE, _SPLIT_GAIN = 0.3, 0.08, 0.75, 0.7, 1.05
+_EXTENT_SHARE, _EXTENT_LEVEL = 0.4, 0.4
+# Instances: the levels at which a map falls into parts, what a further part needs, and how much better the
+# first parts must match than the whole.
+_PART_LEVEL, _SPLIT_LEVELS = 0.2, (0.45, 0.7)
+_MIN_PART_MASS, _MIN_PART_PEAK, _MAX_SHARE_INSIDE, _SPLIT_GAIN = 0.08, 0.75, 0.7, 1.05
+_MASK_SIDE, _MASK_LEVEL = 16, 0.5
 
 
 class Seeds(NamedTuple):
@@ -37,6 +43,7 @@ class Seeds(NamedTuple):
     quality: Tensor  # K: how well each matches its map, at best about 1
     bags: Tensor  # K x bag size: the proposals that match best; the first is the seed's own
     backgrounds: Tensor  # K: the proposal that is least salient for the seed's class
+    masks: Tensor  # K x M x M: which part of each box the class map covers
 
     def to(self, device: torch.device) -> "Seeds":
         return Seeds(*(field.to(device) for field in self))
@@ -83,12 +90,44 @@ def connected_parts(values: np.ndarray, regions: Regions, level: float, limit: i
     return values[:, None] * (part_of[:, None] == heaviest)
 
 
-def _strong_parts(values: np.ndarray, regions: Regions, limit: int) -> np.ndarray:
-    parts = connected_parts(values, regions, _PART_LEVEL, limit)
+def _strong_parts(values: np.ndarray, regions: Regions, level: float, limit: int) -> np.ndarray:
+    parts = connected_parts(values, regions, level, limit)
     masses = regions.areas @ parts
     strong = (masses >= _MIN_PART_MASS * masses[0]) & (parts.max(axis=0) >= _MIN_PART_PEAK)
     strong[0] = True
     return parts[:, strong]
+
+
+class _Instance(NamedTuple):
+    values: np.ndarray  # S: the class map, zero outside this instance
+    overlaps: np.ndarray  # R: its soft IoU with each region
+
+
+def _split_touching(values: np.ndarray, regions: Regions, levels: Sequence[float], limit: int) -> list[_Instance]:
+    """A map dips between objects that touch. Cut it at the first level whose pieces match regions better than it
+    does; the mass that the cut loses counts as unmatched."""
+    whole = _Instance(values, soft_iou(values[:, None], regions)[:, 0])
+    for index, level in enumerate(levels):
+        parts = _strong_parts(values, regions, level, limit)
+        if parts.shape[1] > 1:
+            pieces = [_split_touching(part, regions, levels[index + 1 :], limit) for part in parts.T]
+            matches = [np.mean([piece.overlaps.max() for piece in each]) for each in pieces]
+            if regions.areas @ parts @ matches > regions.areas @ values * whole.overlaps.max():
+                return [piece for each in pieces for piece in each]
+    return [whole]
+
+
+def _extent(values: np.ndarray, regions: Regions) -> Tensor:
+    inside = (values >= _EXTENT_LEVEL * values.max())[regions.labels]
+    xs, ys = (np.flatnonzero(inside.any(axis)) for axis in (0, 1))
+    return torch.tensor([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1])
+
+
+def _box_masks(maps: Tensor, columns: list[int], boxes: Tensor, size: Size) -> Tensor:
+    """K x M x M: where, within each box, its column of h x w x T maps is near the highest that it gets there."""
+    cells = rescale_boxes(boxes, size, (maps.shape[0], maps.shape[1]))
+    crops = area_pool(maps.cpu().float().permute(2, 0, 1), cells, _MASK_SIDE)[range(len(boxes)), columns]
+    return crops >= _MASK_LEVEL * crops.amax(dim=(1, 2), keepdim=True)
 
 
 class _Match(NamedTuple):
@@ -117,8 +156,7 @@ class SeedFinder:
     def __call__(self, maps: Tensor, tags: Tensor, regions: Regions, size: Size) -> Seeds:
         """At least one seed for each of T tags, from h x w x T maps. Boxes are for an image of `size`."""
         if not len(tags):
-            no_rows = torch.zeros(0, dtype=torch.long)
-            return Seeds(torch.zeros(0, 4), no_rows, torch.zeros(0), no_rows.view(0, 1), no_rows)
+            return best_scoring_seeds(torch.zeros(1, 4), torch.zeros(1, 1), tags.cpu())
         values = peak_normalize(torch.from_numpy(regions.superpixel_means(maps.cpu().numpy()))).numpy()
         areas = regions.areas[:, None]
         backgrounds = (regions.sums(values * areas) / regions.sums(areas)).argmin(axis=0)  # the least salient regions
@@ -127,12 +165,14 @@ class SeedFinder:
         find = {"contrast": self._by_contrast, "mask": self._by_masks, "soft_iou": self._by_soft_iou}[self.rule]
         found = [(column, match) for column in range(len(tags)) for match in find(values[:, column], regions)]
         columns = [column for column, _ in found]
+        boxes = rescale_boxes(torch.stack([match.box for _, match in found]), regions.size, size)
         return Seeds(
-            boxes=rescale_boxes(torch.stack([match.box for _, match in found]), regions.size, size),
+            boxes=boxes,
             classes=tags.cpu()[columns],
             quality=torch.tensor([match.quality for _, match in found]),
             bags=torch.stack([match.bag for _, match in found]),
             backgrounds=torch.from_numpy(backgrounds[columns]),
+            masks=_box_masks(maps, columns, boxes, size),
         )
 
     def _by_contrast(self, values: np.ndarray, regions: Regions) -> list[_Match]:
@@ -141,36 +181,43 @@ class SeedFinder:
         contrast = saliency_contrast(
             members, torch.from_numpy(regions.pairs).long(), areas, saliency.float(), self.sigma
         )
-        return [self._match(contrast[:, 0].numpy(), regions)]
+        return [self._match(values, contrast[:, 0].numpy(), regions)]
 
     def _by_masks(self, values: np.ndarray, regions: Regions) -> list[_Match]:
         """WCCN, section 3.1: each connected part above a threshold is an instance, and its bag overlaps it most."""
         masks = connected_parts(values, regions, self.threshold, self.max_instances) > 0
-        return [self._match(overlaps, regions) for overlaps in soft_iou(masks, regions).T]
+        return [self._match(*each, regions) for each in zip(masks.T, soft_iou(masks, regions).T, strict=True)]
 
     def _by_soft_iou(self, values: np.ndarray, regions: Regions) -> list[_Match]:
         """One match for the whole map, or one for each part where the parts match better."""
-        whole = self._match(soft_iou(values[:, None], regions)[:, 0], regions)
+        whole = self._match(values, soft_iou(values[:, None], regions)[:, 0], regions)
         if self.max_instances == 1:
             return [whole]
         parts: list[_Match] = []
-        for overlaps in soft_iou(_strong_parts(values, regions, self.max_instances), regions).T:
-            part = self._match(overlaps, regions)
-            if all(share_inside(part.box[None], earlier.box[None]) < _MAX_SHARE_INSIDE for earlier in parts):
-                parts.append(part)
-        return parts if np.mean([part.quality for part in parts]) > _SPLIT_GAIN * whole.quality else [whole]
+        for connected in _strong_parts(values, regions, _PART_LEVEL, self.max_instances).T:
+            for instance in _split_touching(connected, regions, _SPLIT_LEVELS, self.max_instances):
+                part = self._match(*instance, regions)
+                if (
+                    not parts
+                    or share_inside(part.box[None], torch.stack([each.box for each in parts])).max() < _MAX_SHARE_INSIDE
+                ):
+                    parts.append(part)
+        better = np.mean([part.quality for part in parts]) > _SPLIT_GAIN * whole.quality
+        return parts[: self.max_instances] if better else [whole]
 
-    def _match(self, overlaps: np.ndarray, regions: Regions) -> _Match:
+    def _match(self, values: np.ndarray, overlaps: np.ndarray, regions: Regions) -> _Match:
         bag = np.argsort(-overlaps, kind="stable")[: self.bag_size]
         boxes, quality = torch.from_numpy(regions.boxes), float(overlaps[bag[0]])
         box = boxes[bag[0]]
         if self.average_boxes and quality > 0:
             weights = torch.from_numpy((overlaps.clip(min=0) / quality) ** _MATCH_POWER * regions.votes)
             box = weighted_mean_box(boxes, weights * (box_iou(box[None], boxes)[0] > _NEAR_IOU))
+            box = box + _EXTENT_SHARE * (_extent(values, regions) - box)
         return _Match(box, quality, torch.from_numpy(bag.copy()))
 
 
 def best_scoring_seeds(boxes: Tensor, scores: Tensor, tags: Tensor) -> Seeds:
     """Seeds without class maps: for each tag, the proposal to which a head gives the highest of R x C scores."""
     best, worst = scores.argmax(dim=0)[tags], scores.argmin(dim=0)[tags]
-    return Seeds(boxes[best], tags, boxes.new_ones(len(tags)), best[:, None], worst)
+    masks = tags.new_ones(len(tags), _MASK_SIDE, _MASK_SIDE, dtype=torch.bool)
+    return Seeds(boxes[best], tags, boxes.new_ones(len(tags)), best[:, None], worst, masks)

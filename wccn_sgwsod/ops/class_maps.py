@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 IGNORE = -1
+_BORDER_QUANTILE = 0.3
 
 
 def centred_tokens(tokens: Tensor) -> Tensor:
@@ -20,6 +21,18 @@ def peak_normalize(maps: Tensor) -> Tensor:
 def activation_maps(logits: Tensor) -> Tensor:
     """relu(logit) / max. A tagged class is present even if no cell says so, so a weak peak is first raised to 1."""
     return peak_normalize(F.relu(logits + F.relu(1 - logits.amax(dim=0))))
+
+
+def maps_above_border(logits: Tensor, level: float) -> Tensor:
+    """From h x w x T logits: how far each cell lies above `level` on the way from the image's border to the peak.
+
+    Sky is evidence for an aeroplane, so its logits are positive too, but it reaches the border. A low quantile
+    stands for the border, since an object may cover much of it.
+    """
+    cells = logits.flatten(0, 1)
+    border = border_cells(logits).T.sort().values
+    floor = border[:, int(_BORDER_QUANTILE * border.shape[1])].lerp(cells.amax(dim=0), level)
+    return peak_normalize(F.relu(cells - floor))
 
 
 def spread_maps(maps: Tensor, tokens: Tensor, sharpness: float) -> Tensor:

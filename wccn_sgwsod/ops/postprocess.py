@@ -13,7 +13,7 @@ from .boxes import Size, share_inside, weighted_mean_box
 # Pseudo labels: which boxes compete, which vote on a winner's corners, and which further winners are believed.
 _LABEL_NMS = 0.45
 _VOTING_IOU = 0.6
-_MIN_SHARE_OF_BEST, _MIN_SCORE = 0.4, 0.1
+_MIN_SHARE_OF_BEST, _MIN_SCORE = 0.5, 0.4
 _MAX_IOU, _MAX_SHARE_INSIDE = 0.3, 0.7
 
 

@@ -15,7 +15,7 @@ from ...ops.postprocess import ScoredBoxes
 from ..seeds import Seeds, best_scoring_seeds
 from .box_encoders import Prepared, build_box_encoder
 from .refinement import RefinementBranch
-from .scene import Scene, chance, clone_seed, mirror_scene
+from .scene import Scene, chance, clone_seed, mirror_scene, paste_seed
 from .views import View, box_scores_of, predict
 
 
@@ -53,6 +53,7 @@ class WeakROIHeads(nn.Module):
         self.samples: int = cfg.WSOD.HEAD.SAMPLES
         self.mirror_features: bool = cfg.WSOD.HEAD.MIRROR_FEATURES
         self.clone_probability: float = cfg.WSOD.REFINEMENT.CLONE_PROBABILITY
+        self.paste_probability: float = cfg.WSOD.REFINEMENT.PASTE_PROBABILITY
         self.second_look: int = cfg.WSOD.REFINEMENT.SECOND_LOOK if cfg.WSOD.REFINEMENT.ENABLED else 0
         self.box_score_scale: float = cfg.WSOD.HEAD.BOX_SCORE_SCALE
         if self.box_score_scale and cfg.WSOD.REFINEMENT.ENABLED:
@@ -122,6 +123,8 @@ class WeakROIHeads(nn.Module):
         return self.refinement(embeddings, boxes, (features.shape[1] * self.stride, features.shape[2] * self.stride))
 
     def _augment(self, scene: Scene) -> Scene:
+        if self.paste_probability and chance(self.paste_probability):
+            scene = paste_seed(scene)
         if self.mirror_features and chance(0.5):
             scene = mirror_scene(scene)
         return clone_seed(scene) if chance(self.clone_probability) else scene
