@@ -130,3 +130,16 @@ def test_the_spatial_regulariser_by_hand():
     boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 5]])  # IoU 0.8 and 0.5 with the first
     scores, embeddings = torch.tensor([[0.5, 0.1], [0.2, 0.2], [0.1, 0.3]]), torch.tensor([[0.0, 0], [3, 4], [9, 9]])
     assert spatial_regulariser(scores.log(), embeddings, boxes, torch.tensor([0])).item() == approx(0.2 * 25 / 2)
+
+
+@torch.no_grad()
+def test_at_test_mil_picks_among_the_bags_of_the_class_maps():
+    plain = {"WSOD__REFINEMENT__ENABLED": False, "WSOD__SEEDS__BAG_SIZE": 3, "MODEL__DEVICE": "cpu"}
+    model = build_detector(config(MODEL__ROI_HEADS__NAME="MILROIHeads", **plain)).eval()
+    inputs = {"features": torch.randn(model.extractor.channels, 6, 8), "height": 96, "width": 128}
+    inputs |= proposal_inputs(random_regions(0), (96, 128), 50)
+    scores = model([inputs])[0]["scored_boxes"].scores
+    seeds = model.guidance("detection", inputs | {"tags": torch.arange(3)})["seeds"]
+    for label in range(3):
+        bag = seeds.bags[seeds.classes == label].unique()
+        assert scores[:, label].topk(len(bag)).indices.sort().values.equal(bag)

@@ -151,8 +151,9 @@ def test_our_own_file_is_read_back_by_name_whatever_its_ids(corners):
 def test_a_fit_trains_on_a_files_proposals(voc_tree, tmp_path):
     only = np.array([[10, 20, 90, 100]], np.float32)
     write_proposal_file(range(12), [f"{number:06}.jpg" for number in range(12)], [only] * 12, tmp_path / "boxes.pkl")
+    plain = "MODEL.ROI_HEADS.NAME", "WSDDNROIHeads", "WSOD.REFINEMENT.ENABLED", False
     files = "DATASETS.PROPOSAL_FILES_TRAIN", (str(tmp_path / "boxes.pkl"),)
-    wsod("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT, *files, "WSOD.REFINEMENT.ENABLED", False)
+    wsod("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT, *files, *plain)
     assert {tuple(each["bbox"]) for each in load_json(tmp_path / "pseudo_labels.json")["annotations"]} == {
         (10, 20, 80, 80)
     }

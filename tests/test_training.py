@@ -54,6 +54,13 @@ def test_any_head_trains_under_either_architecture(voc_tree, tmp_path, architect
     assert len({each["image_id"] for each in load_json(tmp_path / "pseudo_labels.json")["annotations"]}) == 11
 
 
+def test_the_default_head_has_only_the_refinement_losses_even_without_class_maps(voc_tree, tmp_path):
+    fit(voc_tree, tmp_path, MODEL__META_ARCHITECTURE="WeakRCNN")
+    assert set(logged_losses(tmp_path)) == {"loss_refine_cls", "loss_refine_box"}
+    arguments = "fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT
+    assert "choose another" in wsod_error(*arguments, "WSOD.REFINEMENT.ENABLED", False)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_joint_training_with_flips_and_scales_changes_the_backbone(run, voc_tree, tmp_path, precision):
     settings = {"WSOD__STAGED": False, "WSOD__FROZEN_BACKBONE": False, "INPUT__RANDOM_FLIP": "horizontal"}
@@ -89,6 +96,7 @@ def test_a_cold_cache_and_loader_workers_change_nothing(run, voc_tree, tmp_path,
 def test_a_batch_in_parts_gives_the_gradient_of_the_whole(voc_tree, tmp_path):
     def trained(ims_per_pass):
         plain = {"WSOD__REFINEMENT__ENABLED": False, "WSOD__HEAD__MIRROR_FEATURES": False, "WSOD__PRECISION": "fp32"}
+        plain["MODEL__ROI_HEADS__NAME"] = "SaliencyROIHeads"
         settings = {"MODEL__META_ARCHITECTURE": "WeakRCNN", "SOLVER__OPTIMIZER": "SGD", "SOLVER__BASE_LR": 0.1}
         return weights(
             fit(voc_tree, tmp_path / str(ims_per_pass), SOLVER__IMS_PER_PASS=ims_per_pass, **plain, **settings)

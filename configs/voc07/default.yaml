@@ -1,9 +1,9 @@
-# WCCN's location and segmentation stages, saliency-guided seeds, then a weak head with the refinement branch.
+# WCCN's location and segmentation stages, saliency-guided seeds, then the refinement branch.
 _BASE_: ../Base-DINOv2.yaml
 MODEL:
   META_ARCHITECTURE: WCCN
   ROI_HEADS:
-    NAME: SaliencyROIHeads
+    NAME: SeedROIHeads
     NMS_THRESH_TEST: 0.4
   ROI_BOX_HEAD:
     NAME: ContextBoxEncoder
@@ -31,11 +31,10 @@ WSOD:
     AVERAGE_BOXES: True
     MAX_INSTANCES: 40
   HEAD:
+    MIRROR_FEATURES: True
+    # These two act once the head is one with losses of its own.
     LOSS_WEIGHT: 0.1
     SAMPLES: 24
-    MIRROR_FEATURES: True
-  SALIENCY:
-    SUBNETWORK: False
   REFINEMENT:
     ENABLED: True
     CLONE_PROBABILITY: 0.5

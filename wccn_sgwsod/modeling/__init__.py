@@ -8,6 +8,7 @@ from .meta_arch.weak_rcnn import WeakRCNN
 from .roi_heads.base import WeakROIHeads
 from .roi_heads.mil import MILROIHeads
 from .roi_heads.saliency import SaliencyROIHeads
+from .roi_heads.seed_only import SeedROIHeads
 from .roi_heads.wsddn import WSDDNROIHeads
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "ClassicFCHead",
     "MILROIHeads",
     "SaliencyROIHeads",
+    "SeedROIHeads",
     "TimmBackbone",
     "WSDDNROIHeads",
     "WeakRCNN",

@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
@@ -10,9 +11,13 @@ from ...config import trains_from_cache
 from ...errors import InputError
 from ..map_heads import LocationHead, SegmentationHead
 from ..roi_heads.base import WeakTarget
+from ..roi_heads.mil import MILROIHeads
 from ..seeds import Seeds
 from .base import JOINT, Inputs
 from .weak_rcnn import WeakRCNN
+
+_TEST_CLASSES = 20  # the likeliest classes of a test image get bags
+_OUTSIDE_BAG = 1e-9  # not zero, so that any other class still has a best box
 
 
 class _Cascade:
@@ -71,6 +76,17 @@ class WCCN(WeakRCNN):
         if stage == "segmentation":
             return {"lesson": _Cascade(self, inputs).lesson().cpu()}
         return super().guidance(stage, inputs)
+
+    def among_candidates(self, scores: Tensor, inputs: Inputs) -> Tensor:
+        """MIL has seen only boxes from the bags, so at test too it picks among those that the maps put forward."""
+        if not isinstance(self.roi_heads, MILROIHeads) or self.roi_heads.refinement is not None:
+            return scores
+        likely = scores.amax(dim=0).topk(min(_TEST_CLASSES, scores.shape[1])).indices
+        inputs = inputs | {"tags": likely}
+        seeds = self.seeds_on(self.class_maps(inputs), inputs).to(self.device)
+        weights = torch.full_like(scores, _OUTSIDE_BAG)
+        weights[seeds.bags, seeds.classes[:, None]] = 1
+        return scores * weights
 
     def losses(self, batched_inputs: list[Inputs]) -> dict[str, Tensor]:
         images = [_Cascade(self, inputs) for inputs in batched_inputs]

@@ -74,6 +74,10 @@ class WeakRCNN(FeatureRCNN):
         proposals = [inputs["proposals"].to(self.device) for inputs in batched_inputs]
         return self.roi_heads(None, {self.extractor.feature: features}, proposals, targets)[1]
 
+    def among_candidates(self, scores: Tensor, inputs: Inputs) -> Tensor:
+        """A head's R x C scores at test, after the earlier stages have had their say."""
+        return scores
+
     def inference(self, batched_inputs: list[Inputs]) -> list[dict[str, Any]]:
         """For each image, in its original pixels: `instances`, the `scored_boxes` from before any threshold, and
         the C `class_scores` of the whole image. An input may bring `views` to be averaged over."""
@@ -82,6 +86,7 @@ class WeakRCNN(FeatureRCNN):
             proposals, size = inputs["proposals"].to(self.device), (inputs["height"], inputs["width"])
             views = inputs.get("views") or [View(self.roi_heads.look, self.features_of(inputs), proposals.image_size)]
             boxes, scores = predict(views, proposals, self.roi_heads.second_look)
+            scores = self.among_candidates(scores, inputs)
             scored = ScoredBoxes(rescale_boxes(boxes, proposals.image_size, size).cpu(), scores.cpu())
             instances = detect(scored, size, self.score_threshold, self.nms_iou, self.max_detections)
             class_scores = self.roi_heads.class_scores(scored.scores)

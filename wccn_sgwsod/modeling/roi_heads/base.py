@@ -43,6 +43,8 @@ class WeakROIHeads(nn.Module):
     It is no subclass of Detectron2's ROIHeads, whose sampler exists to match proposals with true boxes.
     """
 
+    has_weak_losses = True
+
     def __init__(self, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> None:
         super().__init__()
         self.in_feature: str = cfg.MODEL.ROI_HEADS.IN_FEATURES[0]
@@ -147,14 +149,15 @@ class WeakROIHeads(nn.Module):
 
     def _losses(self, scenes: list[Scene], box_scores: list[Tensor], tags: list[Tensor]) -> dict[str, Tensor]:
         prepared = [self._prepare(scene.features) for scene in scenes]
-        bags = self._bags(prepared, scenes, box_scores, tags)
-        losses = {
-            name: self.loss_weight * loss for name, loss in _mean([self.weak_losses(bag) for bag in bags]).items()
-        }
+        losses, seeds = {}, [scene.seeds for scene in scenes if scene.seeds is not None]
+        if self.has_weak_losses or len(seeds) < len(scenes):
+            bags = self._bags(prepared, scenes, box_scores, tags)
+            seeds, weak = [bag.seeds for bag in bags], _mean([self.weak_losses(bag) for bag in bags])
+            losses = {name: self.loss_weight * loss for name, loss in weak.items()}
         if self.refinement is not None:
-            boxes = [self.refinement.sample_boxes(scene, bag.seeds) for scene, bag in zip(scenes, bags, strict=True)]
-            images = zip(self._encode(prepared, boxes), boxes, bags, strict=True)
-            losses |= _mean([self.refinement.losses(embedded, each, bag.seeds) for (_, embedded), each, bag in images])
+            boxes = [self.refinement.sample_boxes(*image) for image in zip(scenes, seeds, strict=True)]
+            embeddings = [embedded for _, embedded in self._encode(prepared, boxes)]
+            losses |= _mean([self.refinement.losses(*image) for image in zip(embeddings, boxes, seeds, strict=True)])
         return losses
 
     def _bags(
