@@ -154,3 +154,10 @@ def test_help_does_not_load_torch():
     code = "import sys, wsod\ntry: wsod.main(['fit', '--help'])\nfinally: print('torch' in sys.modules)"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--tags" in output and output.endswith("False\n")
+
+
+@pytest.mark.parametrize(("text", "cause"), [("WSOD:\n  STAGED:\n", "STAGED has no value"), ("\n", "is empty")])
+def test_a_config_with_a_gap_is_refused(tmp_path, text, cause):
+    (tmp_path / "gap.yaml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        load_config(tmp_path / "gap.yaml")

@@ -43,6 +43,8 @@ SAME_AS_CLEAN = {
     "no extensions": CLEAN.replace(".jpg", "").replace(".JPG", "").replace(".png", ""),
     "names in another case": CLEAN.replace("a.jpg", "A.JPG").replace("1.JPG", "1.jpg"),
     "tags in another case": CLEAN.replace("JPG,cat", "JPG,Cat"),
+    "invisible marks": CLEAN.replace("JPG,cat", "JPG\u200e,cat\u200b\0"),
+    "full-width letters": CLEAN.replace("JPG,cat", "JPG,\uff43\uff41\uff54"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "Windows paths": CLEAN.replace("sub/", "C:\\photos\\sub\\"),
     "bare file names": CLEAN.replace("sub/", ""),
@@ -126,6 +128,8 @@ def test_a_coco_file_needs_no_boxes(photos):
         "annotations": [{"image_id": image, "category_id": tag} for image, tag in [(0, 0), (0, 0), (0, 5), (7, 0)]],
     }
     assert tags_of(photos, json.dumps(content), "tags.json").tags == EXPECTED
+    with pytest.raises(InputError, match="category 5 has no name"):
+        tags_of(photos, json.dumps(content).replace('"dog"', "null"), "tags.json")
     with pytest.raises(InputError, match="lacks 'categories'"):
         tags_of(photos, json.dumps({"images": []}), "tags.json")
 

@@ -174,6 +174,8 @@ def load_config(file: Path, overrides: Sequence[str] = ()) -> CfgNode:
     add_wsod_config(cfg)
     if not file.is_file():
         raise InputError(f"there is no config file {file}")
+    if not file.read_bytes().strip():
+        raise InputError(f"the config file {file} is empty")
     try:
         stored = CfgNode(CfgNode.load_yaml_with_base(str(file), allow_unsafe=False))
         cfg.merge_from_other_cfg(_quote_texts(stored, cfg))
@@ -191,6 +193,8 @@ def load_config(file: Path, overrides: Sequence[str] = ()) -> CfgNode:
 def _quote_texts(stored: CfgNode, known: CfgNode) -> CfgNode:
     """yacs reads each string as Python where it can, and would then refuse a folder that is called 2007."""
     for name, value in stored.items():
+        if value is None and known.get(name) is not None:  # yacs would take it, and it would act as False
+            raise ValueError(f"{name} has no value")
         if isinstance(value, CfgNode) and isinstance(known.get(name), CfgNode):
             _quote_texts(value, known[name])
         elif isinstance(known.get(name), str) and isinstance(value, str | int):

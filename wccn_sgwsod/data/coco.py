@@ -33,7 +33,9 @@ def _by_id(entries: list[_Entry], kind: str) -> dict[str, _Entry]:
 def _read(path: Path) -> tuple[list[str], list[tuple[_Entry, list[tuple[str, _Entry]]]]]:
     """The class names, and each image with the class and entry of each of its annotations."""
     content = read_json(path)
-    names = {key: str(entry["name"]) for key, entry in _by_id(content["categories"], "categories").items()}
+    names = {key: str(entry["name"]).strip() for key, entry in _by_id(content["categories"], "categories").items()}
+    if nameless := [entry["id"] for entry in content["categories"] if entry["name"] in (None, "")]:
+        raise ValueError(f"the category {nameless[0]} has no name")
     images: dict[str, tuple] = {key: (entry, []) for key, entry in _by_id(content["images"], "images").items()}
     if len({image["file_name"] for image, _ in images.values()}) < len(images):
         raise ValueError("two images have the same file_name")

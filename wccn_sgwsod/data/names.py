@@ -8,10 +8,12 @@ from pathlib import PurePosixPath
 from ..errors import InputError
 from ..fileio import IMAGE_SUFFIXES
 
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+
 
 def fold(text: str) -> str:
-    """A text's key for comparison: blind to letter case, runs of spaces, and how macOS composes accents."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """A text's key for comparison: blind to case, spacing, invisible marks, letter width and composed accents."""
+    return " ".join(unicodedata.normalize("NFKC", text.translate(_INVISIBLE)).casefold().split())
 
 
 def without_suffix(name: str) -> str:

@@ -45,7 +45,7 @@ def _tag_set(folder: Path, tags: Mapping[str, set[str]], all_names: Sequence[str
     """Sort the images, and give tags that differ only in case or spacing their commonest spelling."""
     spellings = defaultdict(list)
     counts = Counter(tag for each in tags.values() for tag in each)
-    for tag in sorted(counts, key=lambda tag: (-counts[tag], tag.swapcase())):
+    for tag in sorted(counts, key=lambda tag: (-counts[tag], len(tag.encode(errors="replace")), tag.swapcase())):
         spellings[fold(tag)].append(tag)
     unified = {name: {spellings[fold(tag)][0] for tag in tags[name]} for name in sorted(tags)}
     class_names = [spellings[key][0] for key in sorted(spellings)]
