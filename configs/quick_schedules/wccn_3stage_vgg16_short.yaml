@@ -1,8 +1,11 @@
-# Three-stage WCCN for a few minutes on a few hundred images: one small scale, few proposals and a higher rate.
+# Three-stage WCCN for a few minutes on a few hundred images: frozen convolutions, one small scale, a coarser fc6,
+# and AdamW, since SGD does not train the new location net in so few steps.
 _BASE_: ../voc07/wccn_3stage_vgg16.yaml
 MODEL:
-  BACKBONE:
-    FREEZE_AT: 4
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 3
+INPUT:
+  RANDOM_FLIP: none
 DATASETS:
   TEST: ("voc_2007_trainval",)
   PRECOMPUTED_PROPOSAL_TOPK_TRAIN: 150
@@ -10,14 +13,15 @@ DATASETS:
 DATALOADER:
   NUM_WORKERS: 0
 SOLVER:
-  BASE_LR: 0.001
+  OPTIMIZER: AdamW
+  BASE_LR: 0.0001
   IMS_PER_BATCH: 4
   IMS_PER_PASS: 0
   EPOCHS: 3.0
   STEP_SHARES: (0.8,)
-  MAX_GRADIENT_NORM: 50.0
   CHECKPOINT_PERIOD: 5000
 WSOD:
+  FROZEN_BACKBONE: True
   LONG_SIDE: 320
   TRAIN_LONG_SIDES: ()
   TEST_LONG_SIDES: ()
