@@ -26,3 +26,7 @@ WSOD:
   TRAIN_LONG_SIDES: ()
   TEST_LONG_SIDES: ()
   TEST_FLIP: False
+  # After so few steps the maps are narrow and MIL picks poorly.
+  SEEDS:
+    THRESHOLD: 0.05
+    BAG_SIZE: 3
