@@ -80,7 +80,8 @@ class StopAfter(HookBase):
 
 @pytest.mark.parametrize("iteration", [0, 2, 3, 6, 7, 10, 13])
 def test_an_interrupted_fit_ends_like_an_unbroken_one(run, voc_tree, tmp_path, iteration):
-    cfg = config(OUTPUT_DIR=tmp_path, WSOD__DATA__ROOT=voc_tree, DATASETS__TRAIN=(), SOLVER__CHECKPOINT_PERIOD=2)
+    cfg = config(OUTPUT_DIR=tmp_path, WSOD__DATA__ROOT=voc_tree, SOLVER__CHECKPOINT_PERIOD=2)
+    cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = ()  # as `wsod fit` sets them
     with pytest.raises(KeyboardInterrupt):
         train_run(cfg, resume=True, hooks=[StopAfter(iteration)])
     assert same_weights(fit(voc_tree, tmp_path), run)

@@ -17,7 +17,7 @@ SOLVER:
   BASE_LR: 0.0001
   IMS_PER_BATCH: 4
   IMS_PER_PASS: 0
-  EPOCHS: 3.0
+  EPOCHS: 4.0
   STEP_SHARES: (0.8,)
   CHECKPOINT_PERIOD: 5000
 WSOD:
@@ -26,7 +26,6 @@ WSOD:
   TRAIN_LONG_SIDES: ()
   TEST_LONG_SIDES: ()
   TEST_FLIP: False
-  # After so few steps the maps are narrow and MIL picks poorly.
+  # After so few steps the maps are narrow.
   SEEDS:
     THRESHOLD: 0.05
-    BAG_SIZE: 3
