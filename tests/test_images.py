@@ -89,9 +89,17 @@ def test_a_turned_24_megapixel_photo_gets_boxes_in_its_own_upright_pixels(run, t
     reduced = read_image(tmp_path / "large.JPG", long_side=700)
     assert np.abs(reduced.astype(int) - large.resize((750, 500), Image.Resampling.BOX)).mean() < 1
     detector = Detector.load(run, score_threshold=0)
-    found, expected = detector(tmp_path / "large.JPG"), detector(reduced)
-    assert found.image_size == (4000, 6000)
+    # With alpha, the decoded pixels are taken as they are and not reduced again.
+    found, expected = detector(tmp_path / "large.JPG"), detector(Image.fromarray(reduced).convert("RGBA"))
+    assert found.image_size == detector(np.array(large)).image_size == (4000, 6000)
+    assert detector(Image.open(tmp_path / "large.JPG")).image_size == (4000, 6000)
     assert found.pred_boxes.tensor.numpy() == pytest.approx(8 * expected.pred_boxes.tensor.numpy(), abs=0.1)
+
+
+def test_a_large_array_gives_the_boxes_of_its_small_original(run):
+    detector, small = Detector.load(run, score_threshold=0), PIXELS.repeat(3, axis=0).repeat(3, axis=1)
+    found = detector(small.repeat(7, axis=0).repeat(7, axis=1))
+    assert found.pred_boxes.tensor.numpy() == pytest.approx(7 * detector(small).pred_boxes.tensor.numpy(), abs=0.1)
 
 
 def test_png_with_16_bit_colour(tmp_path):

@@ -45,12 +45,14 @@ class ImageInfo(NamedTuple):
 
 def upright_rgb(image: Image.Image) -> np.ndarray:
     """A picture as a viewer shows it: H x W x 3, uint8, turned by its EXIF tag, and white where transparent."""
-    image = ImageOps.exif_transpose(image)
+    image.load()  # Pillow turns a TIFF upright while it loads
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # each step copies, which takes long on a large photo
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 @contextmanager

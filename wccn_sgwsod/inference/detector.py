@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import overload
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
-from PIL import Image
+from PIL import ExifTags, Image
 
 from ..checkpoint import FINAL_CHECKPOINT, StrictCheckpointer, read_checkpoint
 from ..config import RUN_CONFIG, load_config, with_classes
@@ -38,8 +39,12 @@ def _photo(image: Picture, long_side: int) -> Photo:
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise InputError(f"an image must be a path, a PIL image or a NumPy array, not {type(image).__name__}")
-    pixels = upright_rgb(image)
-    return Photo(pixels.shape[:2], lambda: pixels)
+    # As a large JPEG is decoded at a fraction of its size. Palettes and 16 bits cannot be averaged as they are.
+    factor = max(image.size) // long_side if image.mode == "RGB" and not image.has_transparency_data else 1
+    if factor < 2 or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        pixels = upright_rgb(image)
+        return Photo(pixels.shape[:2], lambda: pixels)
+    return Photo((image.height, image.width), cache(partial(upright_rgb, image.reduce(factor))))
 
 
 def run_config(folder: Path) -> CfgNode:
