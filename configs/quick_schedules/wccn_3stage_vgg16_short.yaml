@@ -1,9 +1,6 @@
-# Three-stage WCCN for a few minutes on a few hundred images: frozen convolutions, one small scale, a coarser fc6,
+# Three-stage WCCN for a few minutes on a few hundred images: frozen convolutions, one small scale,
 # and AdamW, since SGD does not train the new location net in so few steps.
 _BASE_: ../voc07/wccn_3stage_vgg16.yaml
-MODEL:
-  ROI_BOX_HEAD:
-    POOLER_RESOLUTION: 3
 INPUT:
   RANDOM_FLIP: none
 DATASETS:
@@ -14,10 +11,10 @@ DATALOADER:
   NUM_WORKERS: 0
 SOLVER:
   OPTIMIZER: AdamW
-  BASE_LR: 0.0001
+  BASE_LR: 0.00005
   IMS_PER_BATCH: 4
   IMS_PER_PASS: 0
-  EPOCHS: 4.0
+  EPOCHS: 2.5
   STEP_SHARES: (0.8,)
   CHECKPOINT_PERIOD: 5000
 WSOD:
