@@ -16,6 +16,7 @@ from wccn_sgwsod.config import load_config
 from wccn_sgwsod.engine.runs import export_pseudo_labels, train_run
 from wccn_sgwsod.engine.testing import load_scoring_sets, score_model
 from wccn_sgwsod.errors import InputError
+from wccn_sgwsod.parallel import PATIENCE, torchrun_processes
 
 
 def main(args: argparse.Namespace) -> None:
@@ -26,7 +27,7 @@ def main(args: argparse.Namespace) -> None:
             logger = setup_logger(cfg.OUTPUT_DIR if trains else None, comm.get_rank(), name=name)
         if trains:
             schedule = ("SOLVER.MAX_ITER", "SOLVER.EPOCHS") if args.resume else ()
-            train_run(cfg, args.resume, args.overwrite, may_change=schedule)
+            train_run(cfg, args.overwrite, may_change=schedule)
             logger.info("The run is in %s", cfg.OUTPUT_DIR)
         if args.export_pseudo_labels:
             labels = export_pseudo_labels(cfg, args.export_pseudo_labels)
@@ -52,9 +53,13 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--config-file is required")
     if args.num_gpus > max(1, torch.cuda.device_count()):
         parser.error(f"--num-gpus is {args.num_gpus}, but torch sees {torch.cuda.device_count()}")
+    if torchrun_processes() > 1 and args.num_gpus * args.num_machines > 1:
+        parser.error("torchrun starts the processes; leave out --num-gpus and --num-machines")
+    if args.num_machines > 1 and not torch.cuda.is_available():
+        parser.error("--num-machines needs GPUs; on CPUs, start train_net.py with torchrun")
     return args
 
 
 if __name__ == "__main__":
     args = parse_arguments()
-    launch(main, max(1, args.num_gpus), args.num_machines, args.machine_rank, args.dist_url, args=(args,))
+    launch(main, max(1, args.num_gpus), args.num_machines, args.machine_rank, args.dist_url, (args,), PATIENCE)

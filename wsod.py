@@ -92,6 +92,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _add_split(proposals)
     _add_config(proposals)
 
+    cache = add("cache", "show or clear the stored features and proposals")
+    cache.add_argument("--clear", nargs="*", metavar="KEY", help="remove the lines with these keys, or all")
+    cache.add_argument("--json", action="store_true", help="print JSON")
+
     demo = add("demo", "draw some pictures, train on their tags and score the result")
     demo.add_argument("--out", type=Path, default=Path("demo_run"), metavar="RUN", help="default: demo_run")
     _add_settings(demo)
@@ -106,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     from wccn_sgwsod.cli import commands, console
 
-    with console.command():
+    with console.command(shared=name in commands.SHARED_AMONG_PROCESSES):
         console.show_warnings()
         getattr(commands, name)(args)
 

@@ -55,7 +55,7 @@ def main() -> None:
 
     from wccn_sgwsod.config import load_config
     from wccn_sgwsod.data.sources import FolderSource
-    from wccn_sgwsod.fileio import read_json
+    from wccn_sgwsod.fileio.reading import read_json
     from wccn_sgwsod.hardware import uses_bf16
 
     cfg, cores = load_config(args.out / "config.yaml"), torch.get_num_threads()

@@ -14,7 +14,7 @@ from wccn_sgwsod.data.cache import ImageCache
 from wccn_sgwsod.data.images import make_records, network_input
 from wccn_sgwsod.data.mapper import WeakMapper
 from wccn_sgwsod.errors import InputError
-from wccn_sgwsod.fileio import read_image
+from wccn_sgwsod.fileio.images import read_image
 from wccn_sgwsod.modeling import build_detector
 
 

@@ -8,7 +8,8 @@ from PIL import ExifTags, Image
 from wccn_sgwsod import Detector
 from wccn_sgwsod.data.images import make_records
 from wccn_sgwsod.errors import InputError
-from wccn_sgwsod.fileio import atomic_path, probe_image, read_image
+from wccn_sgwsod.fileio.images import probe_image, read_image
+from wccn_sgwsod.fileio.writing import atomic_path
 
 PIXELS = np.zeros((32, 48, 3), np.uint8)
 PIXELS[:16, :16], PIXELS[16:, 32:] = (255, 0, 0), (0, 128, 255)

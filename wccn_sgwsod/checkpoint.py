@@ -4,15 +4,18 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.utils.file_io import PathManager
 
 from .config import FORMAT_VERSION
 from .errors import InputError, listing
-from .fileio import atomic_path, read_pickle, read_torch, write_bytes
+from .fileio.reading import read_pickle, read_torch
+from .fileio.writing import atomic_path, write_bytes
 
 FINAL_CHECKPOINT = "model_final.pth"
+PERIODIC_CHECKPOINTS = "model_" + "[0-9]" * 7 + ".pth"
 _PRETRAINED = re.compile(r"\bbackbone\.|\.fc[67]\.")
 
 
@@ -24,19 +27,27 @@ def read_checkpoint(name: str) -> dict[str, Any]:
     content = read_pickle(path) if path.suffix == ".pkl" else read_torch(path)
     if not isinstance(content, dict):
         raise InputError(f"{name} is not a checkpoint")
-    if content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+    if not isinstance(version := content.get("format_version", FORMAT_VERSION), int) or version > FORMAT_VERSION:
         raise InputError(f"{name} was written by a newer version of wccn_sgwsod; upgrade to read it")
-    if "model" in content:
-        return content
-    if path.suffix == ".pkl":  # Caffe2's names, as in Detectron2's ImageNet backbones
-        return {"model": content.get("blobs", content), "__author__": "Caffe2", "matching_heuristics": True}
-    return {"model": content}
+    if "model" not in content:  # a `.pkl` then has Caffe2's names, as in Detectron2's ImageNet backbones
+        caffe2 = {"model": content.get("blobs", content), "__author__": "Caffe2", "matching_heuristics": True}
+        content = caffe2 if path.suffix == ".pkl" else {"model": content}
+    weights = content["model"]
+    if not isinstance(weights, dict) or not all(
+        isinstance(key, str) and isinstance(value, torch.Tensor | np.ndarray) for key, value in weights.items()
+    ):
+        raise InputError(f"{name} is not a checkpoint: it holds no set of named weights")
+    return content
 
 
 def _refuse(name: str, faults: dict[str, str]) -> None:
     if faults:
         lines = [f"{key} {fault}" for key, fault in faults.items()]
         raise InputError(f"{name} does not fit the config's model:{listing(lines, 5)}")
+
+
+def _not_finite(model: torch.nn.Module) -> list[str]:
+    return [name for name, weight in model.named_parameters() if not weight.detach().sum().isfinite()]
 
 
 class StrictCheckpointer(DetectionCheckpointer):
@@ -66,16 +77,22 @@ class StrictCheckpointer(DetectionCheckpointer):
         result = self._load_model(content | {"model": dict(content["model"])})
         self._log_incompatible_keys(result)
         faults = dict.fromkeys(result.missing_keys, "is missing") | dict.fromkeys(result.unexpected_keys, "is extra")
+        faults |= dict.fromkeys(_not_finite(self.model), "is not finite")
         return faults | {key: f"has the shape {found}, not {wanted}" for key, found, wanted in result.incorrect_shapes}
 
     def save(self, name: str, **extra: Any) -> None:
         if not self.save_to_disk:
             return
+        if broken := _not_finite(self.model):
+            raise InputError(f"training diverged: {broken[0]} is not finite. Lower the stage's BASE_LR")
         content = {"format_version": FORMAT_VERSION, "class_names": self.class_names, **extra}
         content |= {key: source.state_dict() for key, source in {"model": self.model, **self.checkpointables}.items()}
-        with atomic_path(Path(self.save_dir, f"{name}.pth")) as temporary, temporary.open("wb") as file:
-            torch.save(content, file)
+        with atomic_path(Path(self.save_dir, f"{name}.pth"), durable=True) as temporary, temporary.open("wb") as file:
+            try:
+                torch.save(content, file)
+            except RuntimeError as error:  # torch hides a full disk behind a fault of its own
+                raise error.__context__ or error from None
         self.tag_last_checkpoint(f"{name}.pth")
 
     def tag_last_checkpoint(self, last_filename_basename: str) -> None:
-        write_bytes(Path(self.save_dir, "last_checkpoint"), last_filename_basename.encode())
+        write_bytes(Path(self.save_dir, "last_checkpoint"), last_filename_basename.encode(), durable=True)

@@ -35,6 +35,8 @@ WSOD:
     # These two act once the head is one with losses of its own.
     LOSS_WEIGHT: 0.1
     SAMPLES: 24
+  COLLAGES:
+    COUNT: 600
   REFINEMENT:
     ENABLED: True
     CLONE_PROBABILITY: 0.5

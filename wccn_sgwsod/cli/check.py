@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..data.advice import images_by_class
-from ..data.cache import cache_folder
 from ..data.inspection import Inspection
+from ..data.shelves import cache_folder
 from ..engine.estimate import Estimate
 from ..errors import listing
 
@@ -22,7 +22,7 @@ def check_summary(inspection: Inspection, estimate: Estimate | None) -> dict[str
     }
 
 
-def _size(count: int) -> str:
+def size_text(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count > 1e9 else f"{count / 1e6:.0f} MB"
 
 
@@ -34,7 +34,11 @@ def check_text(summary: dict[str, Any]) -> str:
     if faults := summary["faults"]:
         lines.append(f"faults:{listing(faults, len(faults))}")
     if estimate := summary["estimate"]:
-        minutes, run, cache = estimate["seconds"] / 60, _size(estimate["run_bytes"]), _size(estimate["cache_bytes"])
+        minutes, run, cache = (
+            estimate["seconds"] / 60,
+            size_text(estimate["run_bytes"]),
+            size_text(estimate["cache_bytes"]),
+        )
         lines.append(
             f"A first fit takes about {max(1, round(minutes))} min here. "
             f"It writes {run} to the run folder and {cache} to {cache_folder()}."

@@ -5,12 +5,15 @@ import shlex
 import time
 from argparse import Namespace
 
+from detectron2.utils import comm
+
 from ..checkpoint import FINAL_CHECKPOINT
 from ..config import DEFAULT_CONFIG, load_config
 from ..data.coco import read_coco, write_coco
 from ..data.images import make_records
 from ..data.inspection import inspect
 from ..data.names import without_suffix
+from ..data.shelves import cache_folder, cache_usage, clear_cache
 from ..data.sources import FolderSource, gather_images, read_truth
 from ..data.training_set import records_of_boxes, training_images
 from ..data.voc import find_tree
@@ -20,15 +23,16 @@ from ..engine.run_folder import PSEUDO_LABELS, REPORT
 from ..engine.runs import train_run
 from ..errors import InputError
 from ..evaluation.scoring import score
-from ..fileio import check_writable
+from ..fileio.writing import check_writable
 from ..inference.detector import DEFAULT_SCORE_THRESHOLD, Detector, run_config
 from ..inference.drawing import draw_all, picture_paths
 from ..inference.export import Export, check_export_folder, write_export
 from ..inference.predictor import build_analyzer, propose_all
 from ..proposals.store import write_proposal_file
-from .check import check_summary, check_text
+from .check import check_summary, check_text, size_text
 from .demo_data import draw_demo_data
 
+SHARED_AMONG_PROCESSES = ("fit", "predict", "export", "proposals")
 _CONFIDENT_SCORE = 0.3
 _OPENCV_PROPOSALS = 2000
 
@@ -51,7 +55,9 @@ def fit(args: Namespace) -> None:
     cfg.WSOD.DATA.update(
         ROOT=str(args.data.absolute()), TAGS=str(args.tags.absolute()) if args.tags else "", SPLIT=args.split
     )
-    labels = train_run(cfg, resume=True, overwrite=args.overwrite, hooks=[StageProgress()])
+    labels = train_run(cfg, args.overwrite, hooks=[StageProgress()])
+    if not comm.is_main_process():
+        return
     minutes, seconds = divmod(round(time.perf_counter() - start), 60)
     print(f"Done in {minutes} min {seconds} s.\n  detector  {args.out / FINAL_CHECKPOINT}")
     if labels:
@@ -71,6 +77,8 @@ def predict(args: Namespace) -> None:
     detections = Detector.load(args.run, threshold, ensemble=args.ensemble).predictor.detect_all(
         make_records(folder, names)
     )
+    if not comm.is_main_process():
+        return
     write_coco(detections, args.out)
     print(f"Wrote {detections.num_boxes} boxes in {len(names)} images to {args.out}")
     if args.draw:
@@ -92,7 +100,10 @@ def export(args: Namespace) -> None:
     except InputError as error:
         raise InputError(f"{error}; {advice}") from error
     records = records_of_boxes(boxes, images, advice)
-    write_export(Export(boxes, records, lambda: propose_all(build_analyzer(cfg), records)), args.format, args.out)
+    proposals = propose_all(build_analyzer(cfg), records) if args.format == "coco" else []
+    if not comm.is_main_process():
+        return
+    write_export(Export(boxes, records, proposals), args.format, args.out)
     print(f"Wrote {boxes.num_boxes} boxes and {len(records)} images to {args.out}")
 
 
@@ -123,8 +134,21 @@ def proposals(args: Namespace) -> None:
         raise InputError(f"{twin} and {ids[without_suffix(twin)]} would share an id; rename one")
     records = make_records(folder, names)
     boxes = propose_all(build_analyzer(cfg), records)
+    if not comm.is_main_process():
+        return
     write_proposal_file(list(ids), names, boxes, args.out)
     print(f"Wrote {sum(map(len, boxes))} proposals for {len(names)} images to {args.out}")
+
+
+def cache(args: Namespace) -> None:
+    shelves = cache_usage() if args.clear is None else clear_cache(args.clear)
+    if args.json:
+        print(json.dumps({"folder": str(cache_folder()), "entries": [each._asdict() for each in shelves]}, indent=1))
+        return
+    for each in shelves:
+        print(f"{each.key}  {each.kind:<8}  {each.images:>7} images  {size_text(each.bytes):>8}  {each.description}")
+    total = size_text(sum(each.bytes for each in shelves))
+    print(f"{cache_folder()} holds {total}" if args.clear is None else f"Freed {total} in {cache_folder()}")
 
 
 def demo(args: Namespace) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ..errors import InputError
 from ..hardware import keep_freed_memory
+from ..parallel import process_group, torchrun_processes
 
 _INTERRUPTED = 130
 
@@ -22,13 +23,18 @@ def show_warnings() -> None:
 
 
 @contextmanager
-def command() -> Iterator[None]:
-    """Turn the faults that a user can mend into a message and a non-zero exit."""
+def command(shared: bool = True) -> Iterator[None]:
+    """Turn the faults that a user can mend into a message and a non-zero exit, and join any other processes."""
     keep_freed_memory()
     try:
-        yield
+        if not shared and torchrun_processes() > 1:
+            raise InputError("this command has no work to share; run it without torchrun")
+        with process_group():
+            yield
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        print("\nInterrupted. `wsod fit`, or train_net.py with --resume, continues where it stopped.", file=sys.stderr)
+        print(
+            "\nInterrupted. A training continues where it stopped if you run the same command again.", file=sys.stderr
+        )
         sys.exit(_INTERRUPTED)

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from ..data.boxes import BoxSet, ImageBoxes, LabelledBox
 from ..data.coco import write_coco
-from ..fileio import atomic_path, write_bytes
+from ..fileio.writing import atomic_path, write_bytes
 
 _WIDTH, _HEIGHT, _SPRITE = 480, 320, 200
 _TRAIN_IMAGES, _TEST_IMAGES = 90, 24

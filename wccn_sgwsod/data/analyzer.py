@@ -1,7 +1,10 @@
 """From one image to its features and its regions, as a config says."""
 
-import hashlib
+import math
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from ..config import choose
 from ..errors import InputError
+from ..fileio.reading import file_digest
 from ..modeling.backbone.extractor import FeatureExtractor
 from ..ops.boxes import Size, fit_long_side, rescale_boxes
 from ..proposals import opencv
@@ -21,6 +25,13 @@ from .images import Photo, Record, network_input, open_photo
 from .proposal_files import ImportedProposals
 
 PROPOSAL_METHODS = ("regions", "selective-search", "edgeboxes")
+_REGION_BYTES_PER_PIXEL = 1.8  # as VOC's take at the default settings
+
+
+class RegionSettings(NamedTuple):
+    long_side: int
+    cell: int
+    proposals: int
 
 
 class ImageAnalyzer:
@@ -30,7 +41,8 @@ class ImageAnalyzer:
         self.channel_order = choose(cfg, "INPUT.FORMAT", ["RGB", "BGR"])
         self.method = choose(cfg, "WSOD.REGIONS.METHOD", PROPOSAL_METHODS)
         regions = cfg.WSOD.REGIONS
-        self.region_settings: tuple[int, int, int] = (regions.LONG_SIDE, regions.CELL, regions.COUNT)
+        self.region_settings = RegionSettings(regions.LONG_SIDE, regions.CELL, regions.COUNT)
+        self._region_scale: float = regions.LONG_SIDE / self.long_side
         self.edge_model = Path(regions.EDGE_MODEL) if regions.EDGE_MODEL and self.method == "edgeboxes" else None
         if self.method != "regions":
             opencv.contrib()
@@ -40,7 +52,7 @@ class ImageAnalyzer:
             raise InputError("WSOD.HEAD.BOX_SCORE_SCALE needs proposals with scores: edgeboxes, or proposal files")
 
     def method_fingerprint(self) -> tuple[str, str]:
-        return self.method, hashlib.sha256(self.edge_model.read_bytes()).hexdigest() if self.edge_model else ""
+        return self.method, file_digest(self.edge_model) if self.edge_model else ""
 
     def tiling(self) -> list[int]:
         """The side of the tiles, if an input is large enough to be cut."""
@@ -49,26 +61,39 @@ class ImageAnalyzer:
     def open(self, record: Record, long_side: int = 0) -> Photo:
         """A record's image, in enough detail for features and regions, and for an input of `long_side`."""
         size = record["height"], record["width"]
-        return open_photo(Path(record["file_name"]), size, max(long_side, self.long_side, self.region_settings[0]))
+        if "render" in record:
+            return Photo(size, cache(record["render"]), at_scale=True)
+        long_side = max(long_side, self.long_side, self.region_settings.long_side)
+        return open_photo(Path(record["file_name"]), size, long_side, record["digest"])
 
     def input_size(self, size: Size, long_side: int | None = None) -> Size:
         return fit_long_side(size, long_side or self.long_side, self.extractor.stride)
 
-    def feature_bytes(self, records: list[Record]) -> int:
-        sizes = [self.input_size((record["height"], record["width"])) for record in records]
-        cells = sum(height * width for height, width in sizes) // self.extractor.stride**2
+    def input_size_of(self, record: Record) -> Size:
+        size = record["height"], record["width"]
+        return size if "render" in record else self.input_size(size)
+
+    def feature_bytes(self, record: Record) -> int:
+        cells = math.prod(self.input_size_of(record)) // self.extractor.stride**2
         return cells * self.extractor.channels * torch.bfloat16.itemsize
 
+    def region_bytes(self, record: Record) -> int:
+        return int(math.prod(self.input_size_of(record)) * self._region_scale**2 * _REGION_BYTES_PER_PIXEL)
+
     def pixels(self, photo: Photo, long_side: int | None = None, mirrored: bool = False) -> Tensor:
-        pixels = network_input(photo.pixels(), self.input_size(photo.size, long_side), self.channel_order)
+        size = photo.size if photo.at_scale else self.input_size(photo.size, long_side)
+        pixels = network_input(photo.pixels(), size, self.channel_order)
         return pixels.flip(2) if mirrored else pixels
 
-    def features(self, photo: Photo) -> Tensor:
-        return self.extractor(self.pixels(photo)).cpu()
+    def features(self, photos: Sequence[Photo]) -> Tensor:
+        """B x D x h x w on the CPU, for photos of one input size."""
+        return self.extractor(torch.stack([self.pixels(photo) for photo in photos])).cpu()
 
     def regions(self, photo: Photo, features: Tensor | None, imported: ImportedProposals | None = None) -> Regions:
         """The features are computed here if they are needed and not given."""
         long_side, cell, count = self.region_settings
+        if photo.at_scale:
+            long_side = round(max(photo.size) * self._region_scale)
         image = working_image(photo.pixels(), long_side)
         if imported:
             return _imported_regions(imported, image, photo.size, cell, count)
@@ -76,7 +101,7 @@ class ImageAnalyzer:
             return regions_of_boxes(image, cell, *opencv.selective_search(image, count))
         if self.method == "edgeboxes":
             return regions_of_boxes(image, cell, *opencv.edge_boxes(image, count, self.edge_model))
-        return find_regions(image, self.features(photo) if features is None else features, cell, count)
+        return find_regions(image, self.features([photo])[0] if features is None else features, cell, count)
 
 
 def _imported_regions(imported: ImportedProposals, image: np.ndarray, size: Size, cell: int, count: int) -> Regions:

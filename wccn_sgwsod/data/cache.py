@@ -1,30 +1,25 @@
 """Each image's features and regions: computed once, and kept under a key of its content and every setting."""
 
-import hashlib
-import os
-import shutil
-from contextlib import suppress
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import platformdirs
 from detectron2.utils import comm
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 
-from ..errors import InputError
-from ..fileio import check_writable, write_bytes
-from ..hardware import parallel_map
+from ..parallel import map_batches, own_share, parallel_map
 from ..proposals.regions import ALGORITHM_VERSION, Regions
-from ..proposals.store import load_regions, save_regions
+from ..proposals.store import pack_regions, unpack_regions
 from .analyzer import ImageAnalyzer
 from .images import Photo, Record
+from .shelves import Shelf, cache_folder, check_room
 
-_UNUSABLE_ENTRY = (FileNotFoundError, SafetensorError, KeyError)
 
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("WSOD_CACHE") or platformdirs.user_cache_dir("wccn_sgwsod")).expanduser()
+class Analysis(NamedTuple):
+    record: Record
+    photo: Photo
+    features: Tensor
+    regions: Regions
 
 
 class ImageCache:
@@ -37,77 +32,89 @@ class ImageCache:
     def __init__(self, analyzer: ImageAnalyzer, store: bool = True, lasting_backbone: bool = True) -> None:
         self.analyzer = analyzer
         self.store_features = store and analyzer.extractor.frozen
-        settings: tuple = (
-            analyzer.extractor.fingerprint(),
-            analyzer.long_side,
-            analyzer.channel_order,
-            *analyzer.tiling(),
-        )
-        self.feature_folder = _folder("features", settings)
+        settings = (analyzer.extractor.fingerprint(), analyzer.long_side, analyzer.channel_order, *analyzer.tiling())
+        backbone = f"{analyzer.extractor.description} at {analyzer.long_side} px"
+        self.feature_shelf = Shelf("features", settings, backbone)
         from_backbone = analyzer.method == "regions"
         self.store_regions = store and (lasting_backbone or not from_backbone)
         origin = settings if from_backbone else analyzer.method_fingerprint()
-        self.region_folder = _folder("regions", (origin, analyzer.region_settings, ALGORITHM_VERSION))
+        regions, source = (analyzer.region_settings, ALGORITHM_VERSION), backbone if from_backbone else analyzer.method
+        self.region_shelf = Shelf("regions", (origin, *regions), f"{analyzer.region_settings.proposals} from {source}")
+        self._imported_shelf = Shelf("regions", ("imported", *regions), "from proposal files")
 
-    def _region_entry(self, record: Record) -> Path:
-        if "imported" not in record:
-            return _entry(self.region_folder, record["digest"])
-        folder = _folder("regions", ("imported", self.analyzer.region_settings, ALGORITHM_VERSION))
-        return _entry(folder, record["digest"] + record["imported"].digest)
+    def _region_place(self, record: Record) -> tuple[Shelf, str]:
+        if "imported" in record:
+            return self._imported_shelf, record["digest"] + record["imported"].digest
+        return self.region_shelf, record["digest"]
+
+    def _features(self, records: list[Record], photos: list[Photo]) -> list[Tensor]:
+        """D x h x w for each of a batch. Files are mapped, so a step that samples cells reads only those."""
+        entries = [self.feature_shelf.read(record["digest"]) for record in records]
+        if missing := [index for index, entry in enumerate(entries) if entry is None]:
+            for index, features in zip(missing, self.analyzer.features([photos[i] for i in missing]), strict=True):
+                entries[index] = entry = {"features": features.permute(1, 2, 0).contiguous()}
+                if self.store_features:
+                    self.feature_shelf.write(records[index]["digest"], entry)
+        return [entry["features"].permute(2, 0, 1) for entry in entries if entry]
 
     def features(self, record: Record, photo: Photo | None = None) -> Tensor:
-        """D x h x w. The file is mapped into memory, so a step that samples cells reads only those."""
-        path = _entry(self.feature_folder, record["digest"])
-        with suppress(*_UNUSABLE_ENTRY):
-            return load_file(path)["features"].permute(2, 0, 1)
-        cells = self.analyzer.features(photo or self.analyzer.open(record)).permute(1, 2, 0).contiguous()
-        if self.store_features:
-            write_bytes(path, save({"features": cells}))
-        return cells.permute(2, 0, 1)
+        return self._features([record], [photo or self.analyzer.open(record)])[0]
 
     def regions(self, record: Record, features: Tensor | None = None, photo: Photo | None = None) -> Regions:
         """Pass the image's features and photo if they are at hand."""
-        path = self._region_entry(record)
-        with suppress(*_UNUSABLE_ENTRY):
-            return load_regions(path)
+        shelf, digest = self._region_place(record)
+        if entry := shelf.read(digest):
+            return unpack_regions(entry)
         regions = self.analyzer.regions(photo or self.analyzer.open(record), features, record.get("imported"))
         if self.store_regions:
-            save_regions(regions, path)
+            shelf.write(digest, pack_regions(regions))
         return regions
 
-    def fill(self, records: list[Record], with_features: bool = True) -> None:
-        """Compute all that is missing now, on every core, instead of one image at a time when it is needed."""
+    def batches(self, records: list[Record]) -> list[list[Record]]:
+        """The records in groups that the backbone can take at once."""
+        by_size, most = defaultdict(list), self.analyzer.extractor.batch_size
+        for record in records:
+            by_size[self.analyzer.input_size_of(record)].append(record)
+        return [alike[start : start + most] for alike in by_size.values() for start in range(0, len(alike), most)]
+
+    def analyze(self, batch: list[Record], long_side: int = 0) -> Iterator[Analysis]:
+        """All about one of `batches`. The photos have the detail for an input of `long_side`."""
+        photos = [self.analyzer.open(record, long_side) for record in batch]
+        for record, photo, features in zip(batch, photos, self._features(batch, photos), strict=True):
+            yield Analysis(record, photo, features, self.regions(record, features, photo))
+
+    def bytes_needed(self, records: list[Record]) -> int:
+        """About what these records would add to the cache."""
+        total = 0
+        for record in {record["digest"]: record for record in records}.values():
+            shelf, digest = self._region_place(record)
+            if self.store_features and not self.feature_shelf.path(record["digest"]).exists():
+                total += self.analyzer.feature_bytes(record)
+            if self.store_regions and not shelf.path(digest).exists():
+                total += self.analyzer.region_bytes(record)
+        return total
+
+    def fill(self, records: list[Record], with_features: bool = True, label: str = "Features and regions") -> None:
+        """Compute all that is missing now, on every core and process, instead of when it is first needed."""
         with_features &= self.store_features
 
-        def lacks_features(record: Record) -> bool:
-            return with_features and not _entry(self.feature_folder, record["digest"]).exists()
+        def is_missing(record: Record) -> bool:
+            shelf, digest = self._region_place(record)
+            return not shelf.read(digest) or (with_features and not self.feature_shelf.read(record["digest"]))
 
-        def compute(record: Record) -> None:
-            photo = self.analyzer.open(record)
-            self.regions(record, self.features(record, photo) if with_features else None, photo)
+        def compute(batch: list[Record]) -> list[None]:
+            for _ in self.analyze(batch) if with_features else map(self.regions, batch):
+                pass
+            return [None] * len(batch)
 
-        distinct = {self._region_entry(record): record for record in records}
-        own_share = list(distinct.items())[comm.get_rank() :: comm.get_world_size()]
-        missing = [record for entry, record in own_share if lacks_features(record) or not entry.exists()]
-        if missing:
-            self._check_room(self.analyzer.feature_bytes(list(filter(lacks_features, missing))))
-        list(parallel_map(compute, missing, "Features and regions"))
+        distinct = list({self._region_place(record): record for record in records}.values())
+        check_room({cache_folder(): self.bytes_needed(distinct)})
+        share = own_share(distinct)
+        missing = [record for record, lacks in zip(share, parallel_map(is_missing, share), strict=True) if lacks]
+        list(map_batches(compute, self.batches(missing), label))
         comm.synchronize()
 
-    def _check_room(self, needed: int) -> None:
-        check_writable(self.region_folder / "entry")
-        self.region_folder.mkdir(parents=True, exist_ok=True)
-        free = shutil.disk_usage(self.region_folder).free
-        if needed > free:
-            raise InputError(
-                f"the features need {needed / 1e9:.1f} GB in {cache_folder()}, where {free / 1e9:.1f} GB are free; "
-                "make room, or set WSOD_CACHE to a folder on another disk"
-            )
-
-
-def _folder(kind: str, settings: tuple) -> Path:
-    return cache_folder() / kind / hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
-
-
-def _entry(folder: Path, digest: str) -> Path:
-    return folder / digest[:2] / f"{digest}.safetensors"
+    def forget(self, records: list[Record]) -> None:
+        for record in records:
+            self.feature_shelf.remove(record["digest"])
+            self.region_shelf.remove(record["digest"])

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..fileio import read_json, write_json
+from ..fileio.reading import read_json
+from ..fileio.writing import write_json
+from ..limits import CLASSES
 from .boxes import BoxSet, ImageBoxes, LabelledBox
 
 _Entry = dict[str, Any]
@@ -34,6 +36,7 @@ def _read(path: Path) -> tuple[list[str], list[tuple[_Entry, list[tuple[str, _En
     """The class names, and each image with the class and entry of each of its annotations."""
     content = read_json(path)
     names = {key: str(entry["name"]).strip() for key, entry in _by_id(content["categories"], "categories").items()}
+    CLASSES.check(len(names), path)
     if nameless := [entry["id"] for entry in content["categories"] if entry["name"] in (None, "")]:
         raise ValueError(f"the category {nameless[0]} has no name")
     images: dict[str, tuple] = {key: (entry, []) for key, entry in _by_id(content["images"], "images").items()}

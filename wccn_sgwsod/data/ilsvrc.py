@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from ..fileio import image_names
+from ..fileio.folders import image_names
 from . import voc
 from .boxes import BoxSet, ImageBoxes
 from .sources import ImageFiles, TagSet

@@ -11,24 +11,25 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import InputError, listing
-from ..fileio import ImageInfo, probe_image, read_image
-from ..hardware import parallel_map
+from ..fileio.images import ImageInfo, probe_image, read_image
 from ..ops.boxes import Size
+from ..parallel import shared_map
 
 # One image: `file_name`, `image_id`, `height` and `width` as in Detectron2; `name`, its path below the image
 # folder; `digest`, the hash of its bytes; perhaps `imported` proposals; and for training either `tags` or, for
-# Fast R-CNN, `annotations`.
+# Fast R-CNN, `annotations`; and `guidance` from finished stages. A collage has no file, but a `render` function.
 Record = dict[str, Any]
 
 
 class Photo(NamedTuple):
     size: Size  # of the upright original
     pixels: Callable[[], np.ndarray]  # RGB, perhaps at a fraction of that size
+    at_scale: bool = False  # whether that size is already the one for the network, as a collage's is
 
 
-def open_photo(path: Path, size: Size, long_side: int) -> Photo:
+def open_photo(path: Path, size: Size, long_side: int, digest: str | None = None) -> Photo:
     """The file is decoded once, when its pixels are first asked for, and keeps at least `long_side` of them."""
-    return Photo(size, cache(partial(read_image, path, long_side)))
+    return Photo(size, cache(partial(read_image, path, long_side, digest)))
 
 
 def _probe(path: Path) -> ImageInfo | InputError:
@@ -40,7 +41,7 @@ def _probe(path: Path) -> ImageInfo | InputError:
 
 def probe_images(folder: Path, names: list[str]) -> tuple[list[Record], list[str]]:
     """A record for each image that can be read, and a message for each other."""
-    infos = list(parallel_map(_probe, [folder / name for name in names], "Checking images"))
+    infos = shared_map(_probe, [folder / name for name in names], "Checking images")
     records = [
         {"file_name": str(folder / name), "name": name, "image_id": number, **info._asdict()}
         for number, (name, info) in enumerate(zip(names, infos, strict=True), start=1)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from ..errors import InputError
-from ..fileio import IMAGE_SUFFIXES
+from ..fileio.images import IMAGE_SUFFIXES
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 

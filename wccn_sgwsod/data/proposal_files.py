@@ -12,7 +12,8 @@ from detectron2.config import CfgNode
 
 from ..config import choose
 from ..errors import InputError, listing
-from ..hardware import parallel_map
+from ..fileio.reading import file_digest
+from ..parallel import parallel_map
 from ..proposals.importers import (
     Convention,
     StoredBoxes,
@@ -82,7 +83,7 @@ def _import(entry: StoredBoxes | Path, record: Record, override: Convention) -> 
     if stored.labels.shape != size:
         raise InputError(f"the superpixels have the shape {stored.labels.shape}, and the image {size}")
     assert isinstance(entry, Path)  # a data set's superpixels would not fit in memory, so they are read again
-    return ImportedProposals(hashlib.sha256(entry.read_bytes()).hexdigest(), entry)
+    return ImportedProposals(file_digest(entry), entry)
 
 
 def attach_proposals(cfg: CfgNode, path: Path, records: dict[str, Record]) -> None:

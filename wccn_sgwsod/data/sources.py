@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ..errors import InputError, listing
-from ..fileio import image_names
+from ..fileio.folders import image_names
+from ..limits import CLASSES
 from . import voc
 from .boxes import BoxSet
 from .coco import read_coco, read_coco_tags
@@ -45,6 +46,7 @@ def _tag_set(folder: Path, tags: Mapping[str, set[str]], all_names: Sequence[str
     """Sort the images, and give tags that differ only in case or spacing their commonest spelling."""
     spellings = defaultdict(list)
     counts = Counter(tag for each in tags.values() for tag in each)
+    CLASSES.check(len(counts), folder)
     for tag in sorted(counts, key=lambda tag: (-counts[tag], len(tag.encode(errors="replace")), tag.swapcase())):
         spellings[fold(tag)].append(tag)
     unified = {name: {spellings[fold(tag)][0] for tag in tags[name]} for name in sorted(tags)}

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import openpyxl
 
 from ..errors import InputError
-from ..fileio import read_text
+from ..fileio.reading import read_text
+from ..limits import TABLE_FILE, WORKBOOK
 from .names import NameIndex, fold, without_suffix
 
 _SEPARATORS = ",;\t|"
@@ -49,7 +50,9 @@ def read_table(path: Path, images: NameIndex) -> tuple[dict[str, set[str]], list
 
 def _read_sheets(path: Path) -> list[list[Row]]:
     try:
-        workbook = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        content = io.BytesIO(TABLE_FILE.read(path))
+        WORKBOOK.check(sum(part.file_size for part in zipfile.ZipFile(content).infolist()), path)
+        workbook = openpyxl.load_workbook(content, read_only=True, data_only=True)
         sheets = []
         for sheet in workbook.worksheets:
             sheet.reset_dimensions()  # some programs record them wrongly

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from detectron2.config import CfgNode
 
 from ..errors import InputError, listing
+from ..modeling.build import is_weak
 from .boxes import BoxSet
 from .catalog import named_source
 from .coco import read_coco
@@ -123,3 +124,7 @@ def load_pseudo_labelled(cfg: CfgNode) -> TrainingSet:
             {"bbox": box.corners, "category_id": index[box.label]} for box in image.boxes if not box.difficult
         ]
     return TrainingSet(labels.class_names, _with_proposals(cfg, records))
+
+
+def load_training_set(cfg: CfgNode) -> TrainingSet:
+    return load_tagged(cfg) if is_weak(cfg) else load_pseudo_labelled(cfg)

@@ -7,7 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ..errors import InputError, listing
-from ..fileio import file_names, image_names, read_text
+from ..fileio.folders import file_names, image_names
+from ..fileio.reading import read_text
+from ..limits import XML_FILE
 from .boxes import ImageBoxes, LabelledBox
 from .names import NameIndex, fold, without_suffix
 
@@ -61,7 +63,7 @@ def orphaned_files(folder: Path, used: Iterable[Path]) -> list[str]:
 def _read_objects(path: Path) -> tuple[ElementTree.Element, list[tuple[str, bool, ElementTree.Element]]]:
     """The file's root, and each object's name, whether it is difficult, and its element."""
     try:
-        root = ElementTree.parse(path).getroot()
+        root = ElementTree.fromstring(XML_FILE.read(path))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path} is not valid XML: {error}") from error
     if root.tag != "annotation":

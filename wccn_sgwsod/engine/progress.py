@@ -3,7 +3,7 @@
 from detectron2.engine import HookBase
 from tqdm import tqdm
 
-from ..hardware import progress_bar
+from ..parallel import progress_bar
 
 
 class StageProgress(HookBase):

@@ -8,57 +8,86 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.utils import comm
 
+from ..checkpoint import FINAL_CHECKPOINT
 from ..data.boxes import BoxSet
 from ..data.coco import read_coco, write_coco
 from ..data.images import Record
 from ..data.mapper import WeakMapper
-from ..data.training_set import load_tagged
+from ..data.shelves import check_room
+from ..data.training_set import TrainingSet, load_tagged, load_training_set
 from ..errors import InputError
-from ..fileio import check_writable
+from ..fileio.writing import check_writable
 from ..inference.detector import Detector
 from ..inference.predictor import Predictor
 from ..modeling.build import is_weak
 from ..report.page import ClassMaps, write_report
-from .run_folder import METRICS, PSEUDO_LABELS, REPORT, claim, record_config
+from .estimate import disk_needs
+from .run_folder import METRICS, PSEUDO_LABELS, REPORT, RunFolder
 from .trainer import Trainer
-from .zoom import choose_zoom, with_zoom, zoom_of_run
+from .zoom import choose_zoom, with_zoom
 
 
 def train_run(
-    cfg: CfgNode,
-    resume: bool,
-    overwrite: bool = False,
-    may_change: Collection[str] = (),
-    hooks: Sequence[HookBase] = (),
+    cfg: CfgNode, overwrite: bool = False, may_change: Collection[str] = (), hooks: Sequence[HookBase] = ()
 ) -> BoxSet | None:
-    """Train every stage into OUTPUT_DIR. A weak model also gets a report and pseudo labels, which are returned."""
-    labels_file, report_file = Path(cfg.OUTPUT_DIR, PSEUDO_LABELS), Path(cfg.OUTPUT_DIR, REPORT)
-    check_writable(labels_file)
-    known_zoom = None if overwrite else zoom_of_run(cfg)
-    trainer = Trainer(with_zoom(cfg, known_zoom or 1))
-    comm.synchronize()  # every process has looked at the folder before one changes it
-    with claim(trainer.cfg, resume, overwrite, may_change) if comm.is_main_process() else nullcontext():
-        if not known_zoom and (zoom := choose_zoom(trainer, cfg.WSOD.MAX_ZOOM)) > 1:
-            trainer = Trainer(with_zoom(cfg, zoom), trainer.data)
-            if comm.is_main_process():
-                record_config(trainer.cfg)
+    """Train every stage into OUTPUT_DIR, or go on with the same run there. `may_change` names keys that may differ.
+
+    A weak model also gets a report and pseudo labels, which are returned.
+    """
+    folder, is_main = RunFolder(Path(cfg.OUTPUT_DIR)), comm.is_main_process()
+    check_writable(folder.path / PSEUDO_LABELS)
+    data = load_training_set(cfg)
+    with folder.locked() if is_main else nullcontext():
+        trainer = _resumed(cfg, data, folder, overwrite, may_change) or _started(cfg, data, folder, overwrite)
+        comm.synchronize()  # every process has looked at the folder before one changes it
+        if is_main and trainer.start_iter < trainer.max_iter:
+            if not trainer.start_iter:
+                folder.clear()
+            folder.begin(trainer.cfg, trainer.start_iter)
+        elif is_main:
+            folder.record_config(trainer.cfg)  # the images may have moved
         trainer.register_hooks(list(hooks))
-        comm.synchronize()
-        trainer.resume_or_load(resume)
-        if comm.is_main_process() and trainer.start_iter < trainer.max_iter:
-            for path in (report_file, labels_file):  # those of a shorter schedule
-                path.unlink(missing_ok=True)
         trainer.train()
-        if not is_weak(cfg):
-            return None
-        if comm.all_gather(labels_file.exists())[0]:
-            labels = read_coco(labels_file)
-        else:
-            labels = _write_labels(Predictor(trainer.cfg, trainer.model), trainer.data.records, labels_file)
-        if comm.is_main_process() and not report_file.exists():
-            data, metrics = trainer.data, report_file.with_name(METRICS)
-            write_report(report_file, labels, data.records, _class_maps(trainer), metrics, data.warnings)
-        return labels
+        return _label_and_report(trainer, folder.path) if is_weak(cfg) else None
+
+
+def _resumed(
+    cfg: CfgNode, data: TrainingSet, folder: RunFolder, overwrite: bool, may_change: Collection[str]
+) -> Trainer | None:
+    """The folder's own run, with the zoom and any random seed that it chose. None if a new one is to start."""
+    stored, checkpoint = folder.stored_config(), folder.checkpoint()
+    finished = (folder.path / (REPORT if is_weak(cfg) else FINAL_CHECKPOINT)).exists()
+    if not stored or not checkpoint or (overwrite and finished):
+        return None
+    cfg = with_zoom(cfg, max(1, min(stored.WSOD.LONG_SIDE // max(1, cfg.WSOD.LONG_SIDE), cfg.WSOD.MAX_ZOOM)))
+    cfg.SEED = stored.SEED if cfg.SEED < 0 else cfg.SEED
+    trainer = Trainer(cfg, data)
+    if overwrite and folder.differences(trainer.cfg):
+        return None
+    folder.check_holds_no_other(trainer.cfg, may_change)
+    trainer.resume_from(checkpoint)
+    return trainer
+
+
+def _started(cfg: CfgNode, data: TrainingSet, folder: RunFolder, overwrite: bool) -> Trainer:
+    trainer = Trainer(with_zoom(cfg, 1), data)
+    if not overwrite:
+        folder.check_holds_no_other(trainer.cfg, ())
+    check_room(disk_needs(trainer))
+    if (zoom := choose_zoom(trainer, cfg.WSOD.MAX_ZOOM)) > 1:
+        trainer = Trainer(with_zoom(cfg, zoom), data)
+        check_room(disk_needs(trainer))
+    return trainer
+
+
+def _label_and_report(trainer: Trainer, folder: Path) -> BoxSet:
+    data, labels_file = trainer.data, folder / PSEUDO_LABELS
+    stored = read_coco(labels_file) if comm.is_main_process() and labels_file.exists() else None
+    if not (labels := comm.all_gather(stored)[0]):
+        labels = _write_labels(Predictor(trainer.cfg, trainer.model), data.records, labels_file)
+    if comm.is_main_process() and not (folder / REPORT).exists():
+        write_report(folder / REPORT, labels, data.records, _class_maps(trainer), folder / METRICS, data.warnings)
+    return labels
 
 
 def _class_maps(trainer: Trainer) -> ClassMaps | None:

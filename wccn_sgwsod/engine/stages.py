@@ -1,7 +1,7 @@
 """A training as a row of stages on one count of iterations, each with its own optimiser and schedule."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
 from torch import nn
 
-from ..config import choose
+from ..config import choose, editable, trains_from_cache
 from ..errors import InputError
 
 
@@ -21,9 +21,16 @@ class Stage(NamedTuple):
     iterations: range
 
 
-def plan_stages(cfg: CfgNode, names: Iterable[str], num_images: int) -> list[Stage]:
+def makes_collages(cfg: CfgNode, num_stages: int) -> bool:
+    """Collages need seeds from finished stages, a branch that learns from boxes, and features that are kept."""
+    return num_stages > 1 and cfg.WSOD.REFINEMENT.ENABLED and trains_from_cache(cfg) and cfg.WSOD.COLLAGES.COUNT > 0
+
+
+def plan_stages(cfg: CfgNode, names: Collection[str], num_images: int) -> list[Stage]:
     stages: list[Stage] = []
-    for name in names:
+    for number, name in enumerate(names, start=1):
+        if number == len(names) and makes_collages(cfg, len(names)):
+            num_images += cfg.WSOD.COLLAGES.COUNT * cfg.WSOD.COLLAGES.REPEATS
         own = _stage_config(cfg, name, num_images)
         start = stages[-1].iterations.stop if stages else 0
         stages.append(Stage(name, own, range(start, start + own.SOLVER.MAX_ITER)))
@@ -31,8 +38,7 @@ def plan_stages(cfg: CfgNode, names: Iterable[str], num_images: int) -> list[Sta
 
 
 def _stage_config(cfg: CfgNode, name: str, num_images: int) -> CfgNode:
-    cfg = cfg.clone()
-    cfg.defrost()
+    cfg = editable(cfg)
     solver = cfg.SOLVER
     if name.upper() in cfg.WSOD:
         solver.update(cfg.WSOD[name.upper()].SOLVER)

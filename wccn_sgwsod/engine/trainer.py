@@ -4,7 +4,6 @@ import copy
 import math
 import time
 import weakref
-from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,24 +13,26 @@ from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer, HookBase, TrainerBase, hooks
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor, nn
 
-from ..checkpoint import StrictCheckpointer, read_checkpoint
+from ..checkpoint import FINAL_CHECKPOINT, PERIODIC_CHECKPOINTS, StrictCheckpointer, read_checkpoint
 from ..config import choose, with_classes
 from ..data.analyzer import ImageAnalyzer
 from ..data.cache import ImageCache
+from ..data.collages import plan_collages
+from ..data.guidance import guidance_of, pack_guidance
 from ..data.images import Record
 from ..data.mapper import WeakMapper, training_batches
-from ..data.training_set import TrainingSet, load_pseudo_labelled, load_tagged
+from ..data.training_set import TrainingSet, load_training_set
 from ..errors import InputError
-from ..hardware import shared_map
 from ..inference.predictor import Predictor
-from ..modeling.build import build_detector, is_weak
+from ..modeling.build import build_detector
 from ..modeling.meta_arch.base import FeatureRCNN, Inputs
 from ..modeling.seeds import Seeds
 from ..ops.postprocess import LABEL_SELECTIONS
-from .stages import Stage, build_optimizer, plan_stages
+from ..parallel import distributed_model, shared_map
+from .provenance import weights_fingerprint
+from .stages import Stage, build_optimizer, makes_collages, plan_stages
 from .testing import load_scoring_sets, score_model
 
 
@@ -58,9 +59,10 @@ class Trainer(DefaultTrainer):
         if cfg.WSOD.ENSEMBLE:
             raise InputError("WSOD.ENSEMBLE joins finished runs: use it with --eval-only or --export-pseudo-labels")
         choose(cfg, "WSOD.LABEL_SELECTION", LABEL_SELECTIONS)
-        self.seed: int = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
-        self.data = data or (load_tagged(cfg) if is_weak(cfg) else load_pseudo_labelled(cfg))
+        self.data = data or load_training_set(cfg)
         self.cfg = with_classes(self.auto_scale_workers(cfg, comm.get_world_size()), self.data.class_names)
+        self.cfg.SEED = self.seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
+        self.cfg.WSOD.WEIGHTS_FINGERPRINT = weights_fingerprint(cfg)
         self.cfg.WSOD.DATA.FINGERPRINT = self.data.fingerprint()
         self.cfg.WSOD.DATA.UBIQUITOUS_CLASSES = self.data.ubiquitous_classes()
         self.cfg.freeze()
@@ -81,6 +83,7 @@ class Trainer(DefaultTrainer):
         self.stage: Stage | None = None
         self.start_iter, self.max_iter = 0, self.stages[-1].iterations.stop
         self._resumed_optimizer: dict | None = None
+        self._collages: list[Record] = []
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> FeatureRCNN:
@@ -112,13 +115,20 @@ class Trainer(DefaultTrainer):
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from OUTPUT_DIR's last checkpoint, if there is one. The constructor has loaded MODEL.WEIGHTS."""
         if resume and self.checkpointer.has_checkpoint():
-            path = self.checkpointer.get_checkpoint_file()
-            checkpoint = read_checkpoint(path)
-            self.checkpointer.load_weights(checkpoint, path)
-            self.load_state_dict(checkpoint["trainer"])
+            self.resume_from(Path(self.checkpointer.get_checkpoint_file()))
+
+    def resume_from(self, path: Path) -> None:
+        checkpoint = read_checkpoint(str(path))
+        self.checkpointer.load_weights(checkpoint, str(path))
+        if "trainer" not in checkpoint:
+            raise InputError(f"{path} holds weights alone, so training cannot go on from it")
+        self.load_state_dict(checkpoint["trainer"])
+        if self.start_iter > self.max_iter:
+            raise InputError(f"{path} has had {self.start_iter} iterations, and this schedule ends at {self.max_iter}")
 
     def state_dict(self) -> dict[str, Any]:
-        return TrainerBase.state_dict(self) | {"optimizer": self.optimizer.state_dict()}
+        optimizer = self.optimizer.state_dict() if self.optimizer else self._resumed_optimizer
+        return TrainerBase.state_dict(self) | {"optimizer": optimizer}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         TrainerBase.load_state_dict(self, state_dict)
@@ -133,8 +143,12 @@ class Trainer(DefaultTrainer):
             extra, self._hooks = self._hooks, []
             self.register_hooks([*self.build_hooks(), *extra])
             results = super().train()
+            self.data_loader.close()
         if comm.is_main_process():
-            for path in Path(self.cfg.OUTPUT_DIR).glob("model_" + "[0-9]" * 7 + ".pth"):
+            if not Path(self.cfg.OUTPUT_DIR, FINAL_CHECKPOINT).exists():  # the last step also had a periodic one
+                self.checkpointer.save(Path(FINAL_CHECKPOINT).stem, iteration=self.iter)
+            self.cache.forget(self._collages)  # no other training would meet them again
+            for path in Path(self.cfg.OUTPUT_DIR).glob(PERIODIC_CHECKPOINTS):
                 path.unlink()
         return results
 
@@ -145,7 +159,7 @@ class Trainer(DefaultTrainer):
             for self.iter in range(self.stages[-1].iterations.start):  # noqa: B020, as in Detectron2's own loop
                 self.before_step()
                 self.run_step()
-        return [record["seeds"] for record in self._with_guidance(self.stages[-1])]
+        return [guidance_of(record)["seeds"] for record in self._with_guidance(self.stages[-1])]
 
     def before_step(self) -> None:
         if self.stage is None or self.iter not in self.stage.iterations:
@@ -153,11 +167,13 @@ class Trainer(DefaultTrainer):
         super().before_step()
 
     def _enter(self, stage: Stage) -> None:
-        self.stage, self._parallel_model = stage, None
-        steps_done = self.iter - stage.iterations.start
+        self.stage, self._parallel_model, self.data_loader = stage, None, None
+        steps_done, is_last = self.iter - stage.iterations.start, stage is self.stages[-1]
         self.model.enter_stage(stage.name)
         records = self.data.records if stage is self.stages[0] else self._with_guidance(stage)
-        mapper = WeakMapper(stage.cfg, self.cache, is_train=True, with_proposals=stage is self.stages[-1])
+        if is_last and makes_collages(self.cfg, len(self.stages)):
+            records = records + self._make_collages(records) * self.cfg.WSOD.COLLAGES.REPEATS
+        mapper = WeakMapper(stage.cfg, self.cache, is_train=True, with_proposals=is_last)
         self.data_loader = training_batches(stage.cfg, records, mapper, self.seed + stage.iterations.start, steps_done)
         self.optimizer = self.build_optimizer(stage.cfg, self.model.train())
         self.scheduler = self.build_lr_scheduler(stage.cfg, self.optimizer)
@@ -165,16 +181,22 @@ class Trainer(DefaultTrainer):
             self.optimizer.load_state_dict(self._resumed_optimizer)
         self._resumed_optimizer = None
         if comm.get_world_size() > 1:
-            device_ids = [torch.cuda.current_device()] if self.model.device.type == "cuda" else None
-            self._parallel_model = DistributedDataParallel(self.model, device_ids, broadcast_buffers=False)
+            self._parallel_model = distributed_model(self.model, self.model.device)
 
     def _with_guidance(self, stage: Stage) -> list[Record]:
         """The records, each with what the finished stages say about its image."""
         is_last, records, model = stage is self.stages[-1], self.data.records, self.model.eval()
         mapper = WeakMapper(self.stages[0].cfg, self.cache, is_train=True, with_proposals=is_last)
         label = "Seeds" if is_last else "Class maps"
-        guidance = shared_map(lambda record: model.guidance(stage.name, mapper(record)), records, label)
-        return [record | extra for record, extra in zip(records, guidance, strict=True)]
+        found = shared_map(lambda record: pack_guidance(model.guidance(stage.name, mapper(record))), records, label)
+        return [record | {"guidance": guidance} for record, guidance in zip(records, found, strict=True)]
+
+    def _make_collages(self, records: list[Record]) -> list[Record]:
+        settings, analyzer = self.cfg.WSOD.COLLAGES, self.cache.analyzer
+        shape = settings.COUNT, settings.LONG_SIDE, analyzer.extractor.stride
+        self._collages = plan_collages(records, analyzer.input_size, *shape, self.seed)
+        self.cache.fill(self._collages, label="Collages")
+        return self._collages
 
     def run_step(self) -> None:
         assert self.stage is not None
@@ -182,37 +204,41 @@ class Trainer(DefaultTrainer):
         batch = next(self.data_loader)
         data_time = time.perf_counter() - start
 
-        torch.manual_seed(hash((self.seed, self.iter, comm.get_rank())) % 2**32)
+        torch.manual_seed(hash((self.seed, self.iter, comm.get_rank())) % 2**32)  # for dropout and stock samplers
         self.optimizer.zero_grad()
-        self._record(self._add_gradients(batch), data_time)
+        values = self._add_gradients(batch)
+        trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        values["gradient_norm"] = nn.utils.get_total_norm([each.grad for each in trained if each.grad is not None])
         if limit := self.cfg.SOLVER.MAX_GRADIENT_NORM:
-            trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
-            nn.utils.clip_grad_norm_(trained, limit, foreach=True)
+            nn.utils.clip_grads_with_norm_(trained, limit, values["gradient_norm"], foreach=True)
+        self._record(values, data_time)
         self.scheduler.last_epoch = self.iter - self.stage.iterations.start
         for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
             group["lr"] = rate
         self.storage.put_scalar("lr", self.optimizer.param_groups[0]["lr"], smoothing_hint=False)
         self.optimizer.step()
 
-    def _add_gradients(self, batch: list[Inputs]) -> Counter:
+    def _add_gradients(self, batch: list[Inputs]) -> dict[str, Tensor]:
         """Back-propagate a batch, in parts of SOLVER.IMS_PER_PASS images, and return its losses."""
         size, parallel = self.cfg.SOLVER.IMS_PER_PASS or len(batch), self._parallel_model
-        totals: Counter = Counter()
+        parts = []
         for start in range(0, len(batch), size):
             part, is_last = batch[start : start + size], start + size >= len(batch)
             with nullcontext() if parallel is None or is_last else parallel.no_sync():
                 losses = (parallel or self.model)(part)
                 values = torch.stack(list(losses.values())) * (len(part) / len(batch))
                 values.sum().backward()
-            totals.update(dict(zip(losses, values.tolist(), strict=True)))
-        return totals
+            parts.append(values.detach())
+        return dict(zip(losses, torch.stack(parts).sum(dim=0), strict=True))
 
-    def _record(self, losses: Counter, data_time: float) -> None:
-        everyone = comm.all_gather(losses)
-        means = {name: sum(each[name] for each in everyone) / len(everyone) for name in losses}
+    def _record(self, values: dict[str, Tensor], data_time: float) -> None:
+        """This is the one moment of a step at which the CPU waits for a GPU."""
+        everyone = comm.all_gather(torch.stack(list(values.values())).tolist())
+        means = dict(zip(values, (sum(each) / len(each) for each in zip(*everyone, strict=True)), strict=True))
         if broken := [f"{name} is {value}" for name, value in means.items() if not math.isfinite(value)]:
             raise InputError(
                 f"training diverged at iteration {self.iter}: {', '.join(broken)}. "
                 "Lower the stage's BASE_LR, or set SOLVER.MAX_GRADIENT_NORM"
             )
-        self.storage.put_scalars(**means, total_loss=sum(means.values()), data_time=data_time)
+        norm = means.pop("gradient_norm")
+        self.storage.put_scalars(**means, total_loss=sum(means.values()), gradient_norm=norm, data_time=data_time)

@@ -2,17 +2,14 @@
 
 import logging
 import math
-from contextlib import suppress
-from pathlib import Path
 from statistics import median
 
 import torch
 from detectron2.config import CfgNode
 from torchvision.ops import box_area
 
-from ..config import RUN_CONFIG, load_config
+from ..config import editable
 from ..data.images import Record
-from ..errors import InputError
 from ..ops.boxes import rescale_boxes
 from .trainer import Trainer
 
@@ -24,8 +21,7 @@ _TRIAL_IMAGES = 600
 
 def with_zoom(cfg: CfgNode, zoom: int) -> CfgNode:
     """A copy that works at `zoom` times the size, with as many proposals for each area, and zooms no further."""
-    cfg = cfg.clone()
-    cfg.defrost()
+    cfg = editable(cfg)
     wsod = cfg.WSOD
     wsod.MAX_ZOOM = 1
     wsod.LONG_SIDE *= zoom
@@ -38,16 +34,6 @@ def with_zoom(cfg: CfgNode, zoom: int) -> CfgNode:
     cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST *= zoom**2
     cfg.TEST.DETECTIONS_PER_IMAGE *= zoom**2
     return cfg
-
-
-def zoom_of_run(cfg: CfgNode) -> int | None:
-    """What the run in OUTPUT_DIR chose, if it got as far as a checkpoint."""
-    folder = Path(cfg.OUTPUT_DIR)
-    if any(folder.glob("model_*.pth")):
-        with suppress(InputError):  # claiming the folder reports it
-            zoom = load_config(folder / RUN_CONFIG).WSOD.LONG_SIDE // cfg.WSOD.LONG_SIDE
-            return max(1, min(zoom, cfg.WSOD.MAX_ZOOM))
-    return None
 
 
 def useful_zoom(cfg: CfgNode, records: list[Record], limit: int) -> int:

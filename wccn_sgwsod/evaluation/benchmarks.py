@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 from ..data.boxes import BoxSet, ImageBoxes
 from ..data.coco import coco_content
 from ..data.names import fold, without_suffix
-from ..fileio import write_bytes
+from ..fileio.writing import write_bytes
 from .classification import Pair, image_scores
 
 

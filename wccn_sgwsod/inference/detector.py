@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import cache, partial
 from pathlib import Path
 from typing import overload
 
@@ -10,16 +9,15 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
-from PIL import ExifTags, Image
+from PIL import Image
 
 from ..checkpoint import FINAL_CHECKPOINT, StrictCheckpointer, read_checkpoint
 from ..config import RUN_CONFIG, load_config, with_classes
 from ..data.images import Photo, open_photo
-from ..data.mapper import proposal_inputs
 from ..errors import InputError
-from ..fileio import probe_image, upright_rgb
-from ..hardware import parallel_map
+from ..fileio.images import image_pixels, probe_image
 from ..modeling.build import build_detector, is_weak
+from ..parallel import parallel_map
 from .predictor import Predictor
 
 DEFAULT_SCORE_THRESHOLD = 0.01
@@ -39,12 +37,8 @@ def _photo(image: Picture, long_side: int) -> Photo:
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise InputError(f"an image must be a path, a PIL image or a NumPy array, not {type(image).__name__}")
-    # As a large JPEG is decoded at a fraction of its size. Palettes and 16 bits cannot be averaged as they are.
-    factor = max(image.size) // long_side if image.mode == "RGB" and not image.has_transparency_data else 1
-    if factor < 2 or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        pixels = upright_rgb(image)
-        return Photo(pixels.shape[:2], lambda: pixels)
-    return Photo((image.height, image.width), cache(partial(upright_rgb, image.reduce(factor))))
+    size, pixels = image_pixels(image, long_side)
+    return Photo(size, lambda: pixels)
 
 
 def run_config(folder: Path) -> CfgNode:
@@ -120,8 +114,6 @@ class Detector:
     @torch.no_grad()
     def _detect(self, image: Picture) -> Instances:
         analyzer, photo = self.predictor.analyzer, _photo(image, self.predictor.longest_side)
-        features = analyzer.features(photo)
-        regions, limit = analyzer.regions(photo, features), self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
-        inputs = proposal_inputs(regions, analyzer.input_size(photo.size), limit)
-        inputs |= {"features": features, "height": photo.size[0], "width": photo.size[1]}
-        return self.predictor(inputs, photo)["instances"].to("cpu")
+        (features,) = analyzer.features([photo])
+        inputs = self.predictor.inputs(photo, features, analyzer.regions(photo, features))
+        return self.model([inputs])[0]["instances"].to("cpu")

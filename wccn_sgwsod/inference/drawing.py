@@ -7,8 +7,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..data.boxes import BoxSet, LabelledBox
 from ..errors import InputError
-from ..fileio import atomic_path, check_writable, image_names, is_output, mark_as_output, read_image
-from ..hardware import parallel_map
+from ..fileio.folders import image_names, is_output, mark_as_output
+from ..fileio.images import read_image
+from ..fileio.writing import check_writable, write_picture
+from ..parallel import parallel_map
 
 _GOLDEN_RATIO = 0.618034  # steps of this around the colour wheel keep any number of hues apart
 
@@ -45,7 +47,6 @@ def draw_all(boxes: BoxSet, image_folder: Path, out: Path) -> None:
     def draw(name: str) -> None:
         picture = Image.fromarray(read_image(image_folder / name))
         draw_boxes(picture, boxes.images[name].boxes, boxes.class_names)
-        with atomic_path(paths[name]) as temporary:
-            picture.save(temporary, "JPEG", quality=90)
+        write_picture(paths[name], picture, quality=90)
 
     list(parallel_map(draw, list(paths), "Drawing"))

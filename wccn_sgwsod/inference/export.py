@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -16,8 +16,10 @@ from ..data.coco import write_coco
 from ..data.images import Record
 from ..data.names import without_suffix
 from ..errors import InputError
-from ..fileio import atomic_path, check_writable, mark_as_output, plain_format, read_image, write_bytes
-from ..hardware import parallel_map
+from ..fileio.folders import mark_as_output
+from ..fileio.images import plain_format, read_image
+from ..fileio.writing import atomic_path, check_writable, write_bytes
+from ..parallel import parallel_map
 from ..proposals.store import write_proposal_file
 
 _JPEG_QUALITY = 95
@@ -27,7 +29,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 class Export(NamedTuple):
     boxes: BoxSet
     records: list[Record]  # one for each of its images, in order
-    proposals: Callable[[], list[np.ndarray]]
+    proposals: list[np.ndarray]  # of each image, which only COCO takes
 
 
 def _write_images(records: list[Record], targets: list[Path]) -> None:
@@ -66,7 +68,7 @@ def _write_coco(export: Export, folder: Path) -> None:
     _write_images(export.records, [folder / "images" / name for name in names])
     images = dict(zip(names, export.boxes.images.values(), strict=True))
     write_coco(export.boxes._replace(images=images), folder / "annotations" / "instances_train.json")
-    write_proposal_file(range(1, len(names) + 1), names, export.proposals(), folder / "proposals.pkl")
+    write_proposal_file(range(1, len(names) + 1), names, export.proposals, folder / "proposals.pkl")
 
 
 def _element(tag: str, content: object) -> ElementTree.Element:

@@ -1,12 +1,13 @@
 """A model, with any others of its ensemble, over images and lists of records."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
+from detectron2.utils import comm
 
 from ..checkpoint import StrictCheckpointer, read_checkpoint
 from ..config import choose
@@ -14,15 +15,16 @@ from ..data.analyzer import ImageAnalyzer
 from ..data.boxes import BoxSet, ImageBoxes
 from ..data.cache import ImageCache
 from ..data.images import Photo, Record
-from ..data.mapper import WeakMapper
-from ..hardware import shared_map
+from ..data.mapper import proposal_inputs
+from ..data.shelves import cache_folder, check_room
+from ..hardware import send
 from ..modeling import build_detector
 from ..modeling.meta_arch.base import FeatureRCNN, Inputs
 from ..modeling.roi_heads.views import View
 from ..ops.boxes import rescale_boxes
 from ..ops.postprocess import LABEL_SELECTIONS, select_pseudo_labels
-
-Output = dict[str, Any]
+from ..parallel import map_batches, own_share, shared_map
+from ..proposals.regions import Regions
 
 
 class Predictor:
@@ -44,42 +46,46 @@ class Predictor:
         views = []
         for long_side, mirrored in self._views:
             if plain_features is not None and (long_side, mirrored) == (self.analyzer.long_side, False):
-                features = plain_features.to(self.model.device)
+                features = send(plain_features, self.model.device)
             else:
                 features = self.model.extractor(self.analyzer.pixels(photo, long_side, mirrored))
             size = self.analyzer.input_size(photo.size, long_side)
             views.append(View(self.model.roi_heads.look, features, size, mirrored, weight / len(self._views)))
         return views
 
-    def __call__(self, inputs: Inputs, photo: Photo) -> Output:
+    def inputs(self, photo: Photo, features: torch.Tensor, regions: Regions) -> Inputs:
+        """What the model takes for one image."""
+        limit = self.cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+        inputs = proposal_inputs(regions, self.analyzer.input_size(photo.size), limit)
+        inputs |= {"features": features, "height": photo.size[0], "width": photo.size[1]}
         if self.others or self._views != [(self.analyzer.long_side, False)]:
             weight = 1 / (1 + len(self.others))
-            views = self.views(photo, inputs["features"], weight)
-            inputs = inputs | {
-                "views": views + [view for each in self.others for view in each.views(photo, None, weight)]
-            }
-        return self.model([inputs])[0]
+            others = [view for each in self.others for view in each.views(photo, None, weight)]
+            inputs["views"] = self.views(photo, features, weight) + others
+        return inputs
 
     def _run(
-        self, records: list[Record], select: Callable[[Record, Output], ImageBoxes], label: str, store: bool
+        self, records: list[Record], select: Callable[[Record, Inputs], ImageBoxes], label: str, store: bool
     ) -> BoxSet:
         cache = ImageCache(self.analyzer, store, lasting_backbone=self.model.extractor.frozen)
-        mapper = WeakMapper(self.cfg, cache, is_train=False)
 
-        def boxes_of(record: Record) -> ImageBoxes:
-            photo = self.analyzer.open(record, self.longest_side)
-            return select(record, self(mapper(record), photo))
+        def boxes_of(batch: list[Record]) -> list[tuple[str, ImageBoxes]]:
+            return [
+                (record["name"], select(record, self.inputs(photo, features, regions)))
+                for record, photo, features, regions in cache.analyze(batch, self.longest_side)
+            ]
 
+        check_room({cache_folder(): cache.bytes_needed(records)})
         with inference_context(self.model):
-            if cache.store_features:
-                cache.fill(records)
-            found = shared_map(boxes_of, records, label)
-        return BoxSet(self.class_names, {record["name"]: boxes for record, boxes in zip(records, found, strict=True)})
+            own = dict(map_batches(boxes_of, cache.batches(list(own_share(records))), label))
+        found = ChainMap(*comm.all_gather(own))
+        return BoxSet(self.class_names, {record["name"]: found[record["name"]] for record in records})
 
     def detect_all(self, records: list[Record], store: bool = False) -> BoxSet:
         """Detections in each image. The cache is read; with `store`, it is filled too."""
 
-        def select(_: Record, output: Output) -> ImageBoxes:
+        def select(_: Record, inputs: Inputs) -> ImageBoxes:
+            (output,) = self.model([inputs])
             return ImageBoxes.from_instances(output["instances"], self.class_names, output.get("class_scores"))
 
         return self._run(records, select, "Detecting", store)
@@ -88,9 +94,9 @@ class Predictor:
         """At least one box for each tag of each image, from a weak model, and none for any other class."""
         selection = choose(self.cfg, "WSOD.LABEL_SELECTION", LABEL_SELECTIONS)
 
-        def select(record: Record, output: Output) -> ImageBoxes:
+        def select(record: Record, inputs: Inputs) -> ImageBoxes:
             size = record["height"], record["width"]
-            labels = select_pseudo_labels(output["scored_boxes"], size, record["tags"], selection)
+            labels = select_pseudo_labels(self.model.score_boxes(inputs), size, record["tags"], selection)
             return ImageBoxes.from_instances(labels, self.class_names)
 
         return self._run(records, select, "Pseudo labels", store=True)

@@ -5,7 +5,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, build_model
 
-from ..config import choose
+from ..config import check_ranges, choose, editable
 from ..errors import InputError
 from .backbone.timm_backbone import TimmBackbone
 from .meta_arch.base import FeatureRCNN
@@ -25,14 +25,14 @@ def _with_timm_backbone(cfg: CfgNode) -> CfgNode:
     if not timm.is_model(name):
         known = ", ".join(sorted(dict(BACKBONE_REGISTRY)))
         raise InputError(f"MODEL.BACKBONE.NAME must be a timm model or one of {known}, not {name!r}")
-    cfg = cfg.clone()
-    cfg.defrost()
+    cfg = editable(cfg)
     cfg.MODEL.BACKBONE.NAME, cfg.MODEL.TIMM.NAME = TimmBackbone.__name__, name
     return cfg
 
 
 def build_detector(cfg: CfgNode) -> FeatureRCNN:
     """Detectron2's `build_model`, with readable errors, and with cached features for its Fast R-CNN."""
+    check_ranges(cfg)
     choose(cfg, "MODEL.ROI_HEADS.NAME", dict(ROI_HEADS_REGISTRY))
     if cfg.MODEL.BACKBONE.NAME not in BACKBONE_REGISTRY:
         cfg = _with_timm_backbone(cfg)

@@ -9,19 +9,20 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from ..config import choose
-from ..hardware import autocast
+from ..hardware import autocast, send, to_working_type
 from ..ops.class_maps import IGNORE, activation_maps, border_cells, maps_above_border, segmentation_targets, spread_maps
 from ..ops.pooling import GLOBAL_POOLINGS
 from ..ops.weak_losses import location_loss, point_segmentation_loss
 from .backbone.classic import ClassicFCHead
 
 
-def _draw_cells(cells: Tensor, share: float) -> Tensor:
+def _draw_cells(cells: Tensor, share: float, draw: Generator) -> Tensor:
     count = cells.shape[0] * cells.shape[1]
-    return torch.randperm(count, device=cells.device)[: math.ceil(share * count)]
+    return send(torch.from_numpy(draw.permutation(count)[: math.ceil(share * count)]), cells.device)
 
 
 class LocationHead(nn.Module):
@@ -50,19 +51,28 @@ class LocationHead(nn.Module):
                 features = F.relu(self.convolution(features.float()[None]))[0]
         return features.permute(1, 2, 0)
 
-    def loss(self, cells: list[Tensor], tags: list[Tensor]) -> Tensor:
-        samples = [each.flatten(0, 1).index_select(0, _draw_cells(each, self.token_share)) for each in cells]
-        logits = self.classifier(torch.cat(samples).float()).split([len(each) for each in samples])
-        pool = GLOBAL_POOLINGS[self.pooling]
-        loss = torch.stack([location_loss(pool(each), present) for each, present in zip(logits, tags, strict=True)])
-        return self.loss_weight * (loss.mean() + self._border_loss(cells))
+    def _logits(self, tokens: Tensor) -> Tensor:
+        with autocast(self.precision, tokens.device):
+            return self.classifier(to_working_type(tokens)).float()
 
-    def _border_loss(self, cells: list[Tensor]) -> Tensor | float:
-        """A class that no image lacks has no negatives. The cells along the images' edges stand in for them."""
+    def loss(self, cells: list[Tensor], tags: list[Tensor], draws: list[Generator]) -> Tensor:
+        samples = [
+            each.flatten(0, 1).index_select(0, _draw_cells(each, self.token_share, draw))
+            for each, draw in zip(cells, draws, strict=True)
+        ]
+        logits = self._logits(torch.cat(samples)).split(list(map(len, samples)))
+        pooled = torch.stack(list(map(GLOBAL_POOLINGS[self.pooling], logits)))
+        # The images' classes in one row, since the loss is a sum over them.
+        present = torch.cat([each + index * pooled.shape[1] for index, each in enumerate(tags)])
+        loss = location_loss(pooled.flatten(), present) + sum(map(self._border_loss, cells))
+        return self.loss_weight * loss / len(cells)
+
+    def _border_loss(self, cells: Tensor) -> Tensor | float:
+        """A class that no image lacks has no negatives. The cells along an image's edges stand in for them."""
         if not (self.ubiquitous and self.border_weight):
             return 0.0
-        logits = self.classifier(torch.cat([border_cells(each) for each in cells]).float())[:, self.ubiquitous]
-        return self.border_weight * F.softplus(logits).mean(dim=0).sum()
+        classes = send(torch.tensor(self.ubiquitous), cells.device)
+        return self.border_weight * F.softplus(self._logits(border_cells(cells))[:, classes]).mean(dim=0).sum()
 
     @torch.no_grad()
     def maps(self, cells: Tensor, tags: Tensor) -> Tensor:
@@ -73,7 +83,8 @@ class LocationHead(nn.Module):
         else:
             maps = activation_maps(logits)
         if self.sharpness > 0 and len(tags):
-            maps = spread_maps(maps, tokens, self.sharpness)
+            with autocast(self.precision, cells.device):
+                maps = spread_maps(maps, tokens, self.sharpness)
         return maps.unflatten(0, cells.shape[:2])
 
     @torch.no_grad()
@@ -129,6 +140,7 @@ class SegmentationHead(nn.Module):
         else:
             hidden = settings.HIDDEN
             self.classifier.extend([nn.Linear(channels, hidden), nn.GELU(), nn.Linear(hidden, self.background + 1)])
+        self.precision: str = cfg.WSOD.PRECISION
         self.from_points = choose(cfg, "WSOD.SEGMENTATION.LOSS", ["points", "thresholds"]) == "points"
         self.token_share: float = settings.TOKEN_SHARE
         self.thresholds: tuple[float, float] = settings.THRESHOLDS
@@ -140,33 +152,36 @@ class SegmentationHead(nn.Module):
     def _with_background(self, tags: Tensor) -> Tensor:
         return F.pad(tags, (0, 1), value=self.background)
 
-    def lesson(self, location: LocationHead, located: Tensor, tags: Tensor) -> Tensor:
-        """What the loss needs from the location stage for one image."""
-        return location.heat_maps(located, tags) if self.from_points else location.maps(located, tags)
+    def _logits(self, cells: Tensor) -> Tensor:
+        with autocast(self.precision, cells.device):
+            return self.classifier(to_working_type(cells)).float()
 
-    def loss(self, cells: list[Tensor], tags: list[Tensor], lessons: list[Tensor]) -> Tensor:
-        images = list(zip(cells, tags, lessons, strict=True))
+    def lesson(self, location: LocationHead, located: Tensor, tags: Tensor) -> Tensor:
+        """What the loss needs from the location stage for one image: its heat maps, or each cell's label."""
+        if self.from_points:
+            return location.heat_maps(located, tags)
+        maps = location.maps(located, tags).flatten(0, 1)
+        return segmentation_targets(maps, tags, self.thresholds, self.background).short()
+
+    def loss(self, cells: list[Tensor], tags: list[Tensor], lessons: list[Tensor], draws: list[Generator]) -> Tensor:
         if not self.from_points:
-            return self.loss_weight * self._threshold_loss(images)
+            return self.loss_weight * self._threshold_loss(cells, lessons, draws)
         losses = [
-            point_segmentation_loss(
-                self.classifier(each.float()).log_softmax(dim=2)[..., self._with_background(present)], heat_maps
-            )
-            for each, present, heat_maps in images
+            point_segmentation_loss(self._logits(each).log_softmax(dim=2)[..., self._with_background(present)], maps)
+            for each, present, maps in zip(cells, tags, lessons, strict=True)
         ]
         return self.loss_weight * torch.stack(losses).mean()
 
-    def _threshold_loss(self, images: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
-        samples, targets = [], []
-        for cells, tags, maps in images:
-            drawn = _draw_cells(cells, self.token_share)
-            samples.append(cells.flatten(0, 1).index_select(0, drawn))
-            targets.append(segmentation_targets(maps.flatten(0, 1)[drawn], tags, self.thresholds, self.background))
-        logits, labels = self.classifier(torch.cat(samples).float()), torch.cat(targets)
-        total = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="sum")
-        return total / (labels != IGNORE).sum().clamp(min=1)
+    def _threshold_loss(self, cells: list[Tensor], lessons: list[Tensor], draws: list[Generator]) -> Tensor:
+        """The mean over the images of the mean over each one's drawn cells, of which the ignored count as zero."""
+        drawn = [_draw_cells(each, self.token_share, draw) for each, draw in zip(cells, draws, strict=True)]
+        samples = torch.cat([each.flatten(0, 1).index_select(0, rows) for each, rows in zip(cells, drawn, strict=True)])
+        labels = torch.cat([each[rows] for each, rows in zip(lessons, drawn, strict=True)]).long()
+        shares = send(torch.cat([torch.full((len(rows),), 1 / len(rows)) for rows in drawn]), labels.device)
+        losses = F.cross_entropy(self._logits(samples), labels, ignore_index=IGNORE, reduction="none")
+        return losses @ shares / len(cells)
 
     @torch.no_grad()
     def maps(self, cells: Tensor, tags: Tensor) -> Tensor:
         """Only the tagged classes and the background compete."""
-        return self.classifier(cells.float())[..., self._with_background(tags)].softmax(dim=2)[..., :-1]
+        return self._logits(cells)[..., self._with_background(tags)].softmax(dim=2)[..., :-1]

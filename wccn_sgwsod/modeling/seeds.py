@@ -14,9 +14,9 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from ..config import choose
-from ..ops.boxes import Size, rescale_boxes, share_inside, weighted_mean_box
+from ..hardware import send
+from ..ops.boxes import Size, mirror_boxes, rescale_boxes, share_inside, weighted_mean_box
 from ..ops.class_maps import peak_normalize
-from ..ops.pooling import area_pool
 from ..ops.saliency import saliency_contrast
 from ..proposals.regions import Regions
 
@@ -32,21 +32,32 @@ _EXTENT_SHARE, _EXTENT_LEVEL = 0.4, 0.4
 # first parts must match than the whole.
 _PART_LEVEL, _SPLIT_LEVELS = 0.2, (0.45, 0.7)
 _MIN_PART_MASS, _MIN_PART_PEAK, _MAX_SHARE_INSIDE, _SPLIT_GAIN = 0.08, 0.75, 0.7, 1.05
-_MASK_SIDE, _MASK_LEVEL = 16, 0.5
+MASK_SIDE, _MASK_LEVEL = 64, 0.4
 
 
 class Seeds(NamedTuple):
-    """An image's K seeds. Indices refer to its proposals."""
+    """An image's K seeds. Indices refer to its proposals. They live on the CPU, as all geometry does."""
 
     boxes: Tensor  # K x 4
     classes: Tensor  # K
     quality: Tensor  # K: how well each matches its map, at best about 1
     bags: Tensor  # K x bag size: the proposals that match best; the first is the seed's own
     backgrounds: Tensor  # K: the proposal that is least salient for the seed's class
-    masks: Tensor  # K x M x M: which part of each box the class map covers
+    masks: Tensor  # K x M x M/8, as `pack_masks` gives them: which part of each box the class map covers
 
     def to(self, device: torch.device) -> "Seeds":
-        return Seeds(*(field.to(device) for field in self))
+        return Seeds(*(send(field, device) for field in self))
+
+    def mask(self, row: int) -> np.ndarray:
+        return np.unpackbits(self.masks[row].numpy(), axis=1).view(bool)
+
+    def mirrored(self, width: float) -> "Seeds":
+        masks = pack_masks(np.unpackbits(self.masks.numpy(), axis=2)[..., ::-1])
+        return self._replace(boxes=mirror_boxes(self.boxes, width), masks=masks)
+
+
+def pack_masks(masks: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.packbits(masks, axis=2))
 
 
 def snap_to_edges(values: np.ndarray, regions: Regions, cell: int) -> np.ndarray:
@@ -123,11 +134,13 @@ def _extent(values: np.ndarray, regions: Regions) -> Tensor:
     return torch.tensor([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1])
 
 
-def _box_masks(maps: Tensor, columns: list[int], boxes: Tensor, size: Size) -> Tensor:
-    """K x M x M: where, within each box, its column of h x w x T maps is near the highest that it gets there."""
-    cells = rescale_boxes(boxes, size, (maps.shape[0], maps.shape[1]))
-    crops = area_pool(maps.cpu().float().permute(2, 0, 1), cells, _MASK_SIDE)[range(len(boxes)), columns]
-    return crops >= _MASK_LEVEL * crops.amax(dim=(1, 2), keepdim=True)
+def _box_mask(values: np.ndarray, box: Tensor, regions: Regions) -> np.ndarray:
+    """M x M: where, within a box, a class map is near the highest that it gets there."""
+    x0, y0, x1, y1 = box.tolist()
+    steps, (height, width) = (np.arange(MASK_SIDE) + 0.5) / MASK_SIDE, regions.size
+    ys, xs = (y0 + steps * (y1 - y0)).clip(0, height - 1), (x0 + steps * (x1 - x0)).clip(0, width - 1)
+    crop = values[regions.labels[np.ix_(ys.astype(int), xs.astype(int))]]
+    return crop >= _MASK_LEVEL * crop.max()
 
 
 class _Match(NamedTuple):
@@ -172,7 +185,7 @@ class SeedFinder:
             quality=torch.tensor([match.quality for _, match in found]),
             bags=torch.stack([match.bag for _, match in found]),
             backgrounds=torch.from_numpy(backgrounds[columns]),
-            masks=_box_masks(maps, columns, boxes, size),
+            masks=pack_masks(np.stack([_box_mask(values[:, column], match.box, regions) for column, match in found])),
         )
 
     def _by_contrast(self, values: np.ndarray, regions: Regions) -> list[_Match]:
@@ -218,6 +231,6 @@ class SeedFinder:
 
 def best_scoring_seeds(boxes: Tensor, scores: Tensor, tags: Tensor) -> Seeds:
     """Seeds without class maps: for each tag, the proposal to which a head gives the highest of R x C scores."""
-    best, worst = scores.argmax(dim=0)[tags], scores.argmin(dim=0)[tags]
-    masks = tags.new_ones(len(tags), _MASK_SIDE, _MASK_SIDE, dtype=torch.bool)
+    best, worst = torch.stack([scores.argmax(dim=0), scores.argmin(dim=0)]).cpu()[:, tags]
+    masks = pack_masks(np.ones((len(tags), MASK_SIDE, MASK_SIDE), bool))
     return Seeds(boxes[best], tags, boxes.new_ones(len(tags)), best[:, None], worst, masks)

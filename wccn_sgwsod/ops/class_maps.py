@@ -38,7 +38,7 @@ def maps_above_border(logits: Tensor, level: float) -> Tensor:
 def spread_maps(maps: Tensor, tokens: Tensor, sharpness: float) -> Tensor:
     """Give each cell the mean of the cells that look like it, which carries a map from a part to the whole."""
     unit = F.normalize(centred_tokens(tokens), dim=1)
-    return peak_normalize((sharpness * unit @ unit.T).softmax(dim=1) @ maps)
+    return peak_normalize(((sharpness * unit @ unit.T).softmax(dim=1) @ maps).float())
 
 
 def segmentation_targets(maps: Tensor, tags: Tensor, thresholds: tuple[float, float], background: int) -> Tensor:

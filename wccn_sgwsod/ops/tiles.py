@@ -24,18 +24,18 @@ def _fade(length: int, device: torch.device) -> Tensor:
     return torch.minimum(steps, length - steps)
 
 
-def map_by_tiles(network: Callable[[Tensor], Tensor], image: Tensor, stride: int, tile: int) -> Tensor:
-    """D x h x w for 3 x H x W pixels. Tiles fade into each other, since a seam would pass for an object's edge."""
-    height, width = (math.ceil(side / stride) for side in image.shape[1:])
-    total = weights = None
+def map_by_tiles(network: Callable[[Tensor], Tensor], images: Tensor, stride: int, tile: int) -> Tensor:
+    """B x D x h x w for B x 3 x H x W pixels. Tiles fade into each other, since a seam would pass for an edge."""
+    height, width = (math.ceil(side / stride) for side in images.shape[2:])
+    total, weights = None, torch.zeros(height, width, device=images.device)
     for rows, columns in product(_spans(height, tile), _spans(width, tile)):
         part = network(
-            image[:, rows.start * stride : rows.stop * stride, columns.start * stride : columns.stop * stride]
+            images[..., rows.start * stride : rows.stop * stride, columns.start * stride : columns.stop * stride]
         )
-        if total is None or weights is None:
-            total, weights = (torch.zeros(depth, height, width, device=part.device) for depth in (len(part), 1))
-        weight = _fade(part.shape[1], part.device)[:, None] * _fade(part.shape[2], part.device)
-        total[:, rows, columns] += weight * part
-        weights[:, rows, columns] += weight
-    assert total is not None and weights is not None
+        if total is None:
+            total = weights.new_zeros(*part.shape[:2], height, width)
+        weight = _fade(part.shape[2], part.device)[:, None] * _fade(part.shape[3], part.device)
+        total[..., rows, columns] += weight * part
+        weights[rows, columns] += weight
+    assert total is not None
     return total / weights

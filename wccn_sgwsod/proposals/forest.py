@@ -1,5 +1,7 @@
 """The built-in proposals: five merge trees over an image's superpixels, from colour and backbone features."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,6 +17,7 @@ _TREE_POWERS = ((1, 2, 1.0, 0.4), (2, 0, 0.5, 0.4), (0, 2, 0.0, 0.4), (2, 2, 0.0
 _MAX_COLOUR_CONTRAST = 40
 _FEATURE_DIMENSIONS = 48
 _DUPLICATE_IOU, _VOTING_IOU = 0.85, 0.8
+_VARIED_SHARE, _VARIED_IOU = 1 / 6, 0.6
 
 
 def find_regions(image: np.ndarray, features: Tensor, cell: int, count: int) -> TreeRegions:
@@ -52,4 +55,13 @@ def _rank_nodes(boxes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, 
     large = (ranked[:, 2:] - ranked[:, :2]).min(axis=1) >= MIN_SIDE
     nodes, ranked = nodes[large], ranked[large]
     chosen, votes = trees.distinct_boxes(np.ascontiguousarray(ranked.T), count, _DUPLICATE_IOU, _VOTING_IOU)
-    return nodes[chosen].astype(np.int32), ranked[chosen], votes
+    order = _varied_first(ranked[chosen])
+    return nodes[chosen[order]].astype(np.int32), ranked[chosen[order]], votes[order]
+
+
+def _varied_first(boxes: np.ndarray) -> np.ndarray:
+    """An order that opens with boxes that differ widely, so that a short list covers the most objects."""
+    varied = trees.distinct_boxes(
+        np.ascontiguousarray(boxes.T), math.ceil(_VARIED_SHARE * len(boxes)), _VARIED_IOU, 1.0
+    )[0]
+    return np.r_[varied, np.setdiff1d(np.arange(len(boxes)), varied)]

@@ -9,7 +9,8 @@ import numpy as np
 from detectron2.structures import BoxMode
 
 from ..errors import InputError
-from ..fileio import read_mat, read_pickle
+from ..fileio.reading import read_mat, read_pickle
+from ..limits import PROPOSALS
 from ..ops.boxes import Size
 
 _OVERHANG = 1.0  # pixels by which a box may pass its image's edge
@@ -45,7 +46,9 @@ class ProposalFile(NamedTuple):
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except InputError as error:
+        raise InputError(error if str(path) in str(error) else f"{path}: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is not a proposal file in a known layout: {error!r}") from error
 
 
@@ -58,6 +61,7 @@ def _stored_boxes(boxes: Any, scores: Any, convention: Convention) -> StoredBoxe
     if boxes.size and boxes.shape[-1] != 4:
         raise ValueError(f"boxes have the shape {boxes.shape}, not N x 4")
     boxes = boxes.reshape(-1, 4)
+    PROPOSALS.check(len(boxes), "an image")
     scores = np.zeros(len(boxes), np.float32) if scores is None else np.ravel(scores).astype(np.float32)
     if len(scores) != len(boxes) or not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
         raise ValueError(f"{len(boxes)} boxes need as many scores, all finite")
@@ -100,6 +104,9 @@ def read_image_proposals(path: Path) -> StoredBoxes | StoredSegments:
             prefix = "bboxes" if "bboxes" in content else "boxes"
             return _stored_boxes(content[prefix], _first(content, f"{prefix}_scores", "scores"), convention)
         labels, regions = np.asarray(content["superpixels"], np.int32), _cells(content["labels"])
+        PROPOSALS.check(len(regions), "the image")
+        if labels.max() > labels.size:
+            raise ValueError("there are more superpixels than pixels")
         members = np.zeros((len(regions), labels.max() + 1), bool)
         for row, region in zip(members, regions, strict=True):
             row[np.asarray(region, int)] = True

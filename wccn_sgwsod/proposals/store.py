@@ -5,23 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load, save
+import torch
+from torch import Tensor
 
-from ..fileio import write_bytes
+from ..fileio.writing import write_bytes
 from .regions import ListedRegions, Regions, TreeRegions
 
 
-def save_regions(regions: Regions, path: Path) -> None:
+def pack_regions(regions: Regions) -> dict[str, Tensor]:
     arrays = vars(regions).copy()
     pixels = arrays.pop("labels").ravel()  # as runs, a fifth of the size
     starts = np.flatnonzero(np.diff(pixels, prepend=-1))
     arrays["run_labels"], arrays["run_lengths"] = pixels[starts], np.diff(starts, append=len(pixels)).astype(np.int32)
     arrays["size"] = np.array(regions.size)
-    write_bytes(path, save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+    return {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
 
 
-def load_regions(path: Path) -> Regions:
-    arrays = load(path.read_bytes())
+def unpack_regions(tensors: dict[str, Tensor]) -> Regions:
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
     labels = np.repeat(arrays.pop("run_labels"), arrays.pop("run_lengths")).reshape(arrays.pop("size"))
     return (TreeRegions if "trees" in arrays else ListedRegions)(labels=labels, **arrays)
 
@@ -37,4 +38,8 @@ def write_proposal_file(ids: Sequence[str | int], names: list[str], boxes: list[
     Detectron2 ignores `names`. With them, our own reader cannot take the id 2 for the image 2.jpg.
     """
     logits = [rank_logits(len(each)) for each in boxes]
-    write_bytes(path, pickle.dumps({"ids": list(ids), "names": names, "boxes": boxes, "objectness_logits": logits}))
+    write_bytes(
+        path,
+        pickle.dumps({"ids": list(ids), "names": names, "boxes": boxes, "objectness_logits": logits}),
+        durable=True,
+    )

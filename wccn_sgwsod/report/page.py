@@ -14,8 +14,10 @@ from PIL import Image
 
 from ..data.boxes import BoxSet
 from ..data.images import Record
-from ..fileio import mark_as_output, read_image, write_bytes
-from ..hardware import parallel_map
+from ..fileio.folders import mark_as_output
+from ..fileio.images import read_image
+from ..fileio.writing import write_bytes, write_picture
+from ..parallel import parallel_map
 
 PICTURES = "report_files"
 _THUMBNAIL_SIDE, _MAP_SIDE = 400, 96
@@ -24,14 +26,21 @@ _CURVE_POINTS = 200
 ClassMaps = Callable[[Record], np.ndarray]  # h x w x T values from 0 to 1, for a record's tags
 
 
-def read_curves(metrics: Path) -> dict[str, list[tuple[int, float]]]:
-    """Each loss over the iterations. A resumed run repeats some of them, and a killed one may leave half a line."""
-    losses: defaultdict[str, dict[int, float]] = defaultdict(dict)
-    for line in metrics.read_text().splitlines() if metrics.exists() else ():
-        with suppress(json.JSONDecodeError):
-            row = json.loads(line)
-            for name in filter(lambda name: name.startswith("loss_"), row):
-                losses[name.removeprefix("loss_").replace("_", " ")][row["iteration"]] = row[name]
+def read_metrics(path: Path) -> list[dict[str, float]]:
+    """The rows of Detectron2's log. A killed run may have left half a line."""
+    rows = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
+
+
+def read_curves(metrics: Path) -> dict[str, list[tuple[float, float]]]:
+    """Each loss over the iterations."""
+    losses: defaultdict[str, dict[float, float]] = defaultdict(dict)
+    for row in read_metrics(metrics):
+        for name in filter(lambda name: name.startswith("loss_"), row):
+            losses[name.removeprefix("loss_").replace("_", " ")][row["iteration"]] = row[name]
     curves = {name: sorted(points.items()) for name, points in losses.items()}
     ordered = sorted(curves.items(), key=lambda curve: curve[1][0][0])
     return {name: points[:: 1 + len(points) // _CURVE_POINTS] for name, points in ordered}
@@ -41,12 +50,12 @@ def _write_pictures(record: Record, number: int, class_maps: ClassMaps | None, f
     """Files are named by numbers alone, so no name or tag of the user's reaches a path or an address."""
     thumbnail = Image.fromarray(read_image(Path(record["file_name"]), _THUMBNAIL_SIDE))
     thumbnail.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-    thumbnail.save(folder / f"{number}.jpg", quality=75)
+    write_picture(folder / f"{number}.jpg", thumbnail)
     if class_maps:
         for tag, values in zip(record["tags"], np.moveaxis(class_maps(record), 2, 0), strict=True):
             picture = Image.fromarray((255 * values).round().astype(np.uint8))
             picture.thumbnail((_MAP_SIDE, _MAP_SIDE))
-            picture.save(folder / f"{number}-{tag}.png")
+            write_picture(folder / f"{number}-{tag}.png", picture)
 
 
 def _images(labels: BoxSet) -> list[Any]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchvision.models import AlexNet_Weights
 
 from ...errors import InputError
-from ...fileio import read_mat, read_torch
+from ...fileio.reading import read_mat, read_torch
 from .pretrained import local_weights
 
 TORCHVISION_MEAN, TORCHVISION_STD = 255 * torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])

@@ -2,21 +2,26 @@
 
 import hashlib
 import math
+from contextlib import nullcontext
 
 import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.modeling import Backbone
-from detectron2.structures import ImageList
 from torch import Tensor
 
 from ...errors import InputError
-from ...hardware import autocast, uses_bf16
-from ...ops.attention import QuickCpuAttention
+from ...hardware import autocast, send, uses_bf16
+from ...ops.cpu_kernels import QuickCpuKernels
 from ...ops.tiles import map_by_tiles
+from .timm_backbone import TimmBackbone
+
+_GPU_BATCH = 8
+_KERNEL_VERSION = 1  # part of the cache key: raise it with any change to the features' last bits
 
 
 class FeatureExtractor:
-    """Runs a model's backbone on one image at a time, so that no feature depends on a batch's padding."""
+    """Runs a model's backbone on images of one size at a time, so that no feature depends on a batch's padding."""
 
     def __init__(self, cfg: CfgNode, backbone: Backbone, frozen: bool) -> None:
         self.backbone = backbone
@@ -26,33 +31,47 @@ class FeatureExtractor:
         self.stride: int = backbone.output_shape()[self.feature].stride
         self.channels: int = backbone.output_shape()[self.feature].channels
         self.frozen = frozen
+        self.description: str = cfg.MODEL.TIMM.NAME if isinstance(backbone, TimmBackbone) else cfg.MODEL.BACKBONE.NAME
         self.tile_side: int = cfg.WSOD.TILE_SIDE
         self.precision: str = cfg.WSOD.PRECISION
         self.normalization = torch.tensor([cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD]).view(2, -1, 1, 1)
+        self._kernels = QuickCpuKernels()
 
     @property
     def device(self) -> torch.device:
         return next(self.backbone.parameters()).device
 
-    def __call__(self, image: Tensor) -> Tensor:
-        """3 x H x W pixels, from 0 to 255, give a D x h x w map. A frozen backbone's is rounded to bfloat16."""
-        if 0 < self.tile_side < max(image.shape[1:]):
-            features = map_by_tiles(self._run, image, self.stride, self.tile_side // self.stride)
+    @property
+    def batch_size(self) -> int:
+        """How many images a pass should take. A CPU core is full with one, whose layers then stay in its cache."""
+        return 1 if self.device.type == "cpu" else _GPU_BATCH
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """3 x H x W pixels, from 0 to 255, give a D x h x w map, and a batch of them a batch of maps.
+
+        A frozen backbone's are rounded to bfloat16.
+        """
+        if images.dim() == 3:
+            return self(images[None])[0]
+        images = send(images, self.device)
+        if 0 < self.tile_side < max(images.shape[2:]):
+            features = map_by_tiles(self._run, images, self.stride, self.tile_side // self.stride)
         else:
-            features = self._run(image)
+            features = self._run(images)
         return features.detach().bfloat16() if self.frozen else features
 
-    def _run(self, image: Tensor) -> Tensor:
-        mean, std = self.normalization.to(self.device)
-        batch = ImageList.from_tensors([(image.to(self.device) - mean) / std], self.backbone.size_divisibility)
-        with autocast(self.precision, self.device), QuickCpuAttention():
-            features = self.backbone(batch.tensor)[self.feature][0]
-        height, width = (math.ceil(side / self.stride) for side in image.shape[1:])
-        return features[:, :height, :width]  # a backbone may have asked for padding
+    def _run(self, images: Tensor) -> Tensor:
+        (height, width), multiple = images.shape[2:], self.backbone.size_divisibility or 1
+        mean, std = send(self.normalization, images.device)
+        padded = F.pad((images - mean) / std, (0, -width % multiple, 0, -height % multiple))
+        with autocast(self.precision, images.device), self._kernels if images.is_cpu else nullcontext():
+            features = self.backbone(padded)[self.feature]
+        return features[..., : math.ceil(height / self.stride), : math.ceil(width / self.stride)]
 
     def fingerprint(self) -> str:
-        """A hash of all that decides the output: layers, weights, normalisation and precision."""
-        settings = (self.backbone, self.feature, self.normalization.tolist(), uses_bf16(self.precision, self.device))
+        """A hash of all that decides the output: layers, weights, normalisation, precision and the kind of device."""
+        arithmetic = uses_bf16(self.precision, self.device), self.device.type, _KERNEL_VERSION
+        settings = (self.backbone, self.feature, self.normalization.tolist(), arithmetic)
         digest = hashlib.sha256(repr(settings).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.float().cpu().contiguous().numpy())

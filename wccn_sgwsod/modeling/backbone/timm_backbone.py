@@ -13,7 +13,7 @@ from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...hardware import one_thread
+from ...parallel import one_thread
 from .pretrained import PretrainedBackbone, local_weights, wants_pretrained_weights
 
 # The constructor arguments by which timm's transformers accept images of any size.

@@ -2,16 +2,24 @@
 
 from typing import Any, Self
 
+import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, build_backbone, build_roi_heads
 from torch import Tensor, nn
 
+from ...hardware import send
 from ..backbone.extractor import FeatureExtractor
 
 # One image as the mapper gives it. See `data.mapper.WeakMapper` for the keys.
 Inputs = dict[str, Any]
 
 JOINT = "training"  # the one stage of a model that trains all at once
+
+
+def draw_of(inputs: Inputs) -> np.random.Generator:
+    """The image's own random numbers. If a caller's loader gives none, they follow from torch's seed."""
+    return inputs.get("draw") or np.random.default_rng(int(torch.randint(2**31, ())))
 
 
 class FeatureRCNN(GeneralizedRCNN):
@@ -53,4 +61,4 @@ class FeatureRCNN(GeneralizedRCNN):
 
     def features_of(self, inputs: Inputs) -> Tensor:
         """The image's D x h x w feature map."""
-        return inputs["features"].to(self.device) if "features" in inputs else self.extractor(inputs["image"])
+        return send(inputs["features"], self.device) if "features" in inputs else self.extractor(inputs["image"])

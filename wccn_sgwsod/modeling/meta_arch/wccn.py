@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ...config import trains_from_cache
 from ...errors import InputError
+from ...hardware import send
 from ..map_heads import LocationHead, SegmentationHead
-from ..roi_heads.base import WeakTarget
 from ..roi_heads.mil import MILROIHeads
 from ..seeds import Seeds
-from .base import JOINT, Inputs
+from .base import JOINT, Inputs, draw_of
 from .weak_rcnn import WeakRCNN
 
 _TEST_CLASSES = 20  # the likeliest classes of a test image get bags
@@ -25,14 +25,14 @@ class _Cascade:
 
     def __init__(self, model: "WCCN", inputs: Inputs) -> None:
         self.model, self.inputs = model, inputs
-        self.features, self.tags = model.features_of(inputs), inputs["tags"].to(model.device)
+        self.features, self.tags = model.features_of(inputs), send(inputs["tags"], model.device)
         self.located = cache(partial(model.location, self.features))
         self.segmented = cache(partial(model.segmentation or model.location, self.features))
 
     def lesson(self) -> Tensor:
         assert self.model.segmentation is not None
         if "lesson" in self.inputs:
-            return self.inputs["lesson"].to(self.model.device)
+            return send(self.inputs["lesson"], self.model.device)
         return self.model.segmentation.lesson(self.model.location, self.located(), self.tags)
 
     def maps(self) -> Tensor:
@@ -72,9 +72,9 @@ class WCCN(WeakRCNN):
     def class_maps(self, inputs: Inputs) -> Tensor:
         return _Cascade(self, inputs).maps()
 
-    def guidance(self, stage: str, inputs: Inputs) -> Inputs:
+    def guidance(self, stage: str, inputs: Inputs) -> dict[str, Tensor]:
         if stage == "segmentation":
-            return {"lesson": _Cascade(self, inputs).lesson().cpu()}
+            return {"lesson": _Cascade(self, inputs).lesson()}
         return super().guidance(stage, inputs)
 
     def among_candidates(self, scores: Tensor, inputs: Inputs) -> Tensor:
@@ -83,20 +83,20 @@ class WCCN(WeakRCNN):
             return scores
         likely = scores.amax(dim=0).topk(min(_TEST_CLASSES, scores.shape[1])).indices
         inputs = inputs | {"tags": likely}
-        seeds = self.seeds_on(self.class_maps(inputs), inputs).to(self.device)
+        seeds = self.seeds_on(self.class_maps(inputs), inputs)
         weights = torch.full_like(scores, _OUTSIDE_BAG)
         weights[seeds.bags, seeds.classes[:, None]] = 1
         return scores * weights
 
     def losses(self, batched_inputs: list[Inputs]) -> dict[str, Tensor]:
         images = [_Cascade(self, inputs) for inputs in batched_inputs]
-        tags, losses = [image.tags for image in images], {}
+        tags, draws, losses = [image.tags for image in images], list(map(draw_of, batched_inputs)), {}
         if self.stage in (JOINT, "location"):
-            losses["loss_location"] = self.location.loss([image.located() for image in images], tags)
+            losses["loss_location"] = self.location.loss([image.located() for image in images], tags, draws)
         if self.stage in (JOINT, "segmentation") and self.segmentation is not None:
             cells, lessons = [image.segmented() for image in images], [image.lesson() for image in images]
-            losses["loss_segmentation"] = self.segmentation.loss(cells, tags, lessons)
+            losses["loss_segmentation"] = self.segmentation.loss(cells, tags, lessons, draws)
         if self.stage in (JOINT, "detection"):
-            targets = [WeakTarget(image.tags, image.seeds().to(self.device)) for image in images]
-            losses |= self.head_losses(batched_inputs, [image.features for image in images], targets)
+            features, seeds = [image.features for image in images], [image.seeds() for image in images]
+            losses |= self.head_losses(batched_inputs, features, seeds)
         return losses

@@ -1,5 +1,6 @@
 """A backbone, proposals and a weak head."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -7,13 +8,14 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from ...errors import InputError
+from ...hardware import send
 from ...ops.boxes import rescale_boxes
 from ...ops.postprocess import ScoredBoxes, detect
 from ..roi_heads.base import WeakROIHeads, WeakTarget
 from ..roi_heads.views import View, predict
 from ..seeds import SeedFinder, Seeds
 from ..tag_classifier import TagClassifier
-from .base import FeatureRCNN, Inputs
+from .base import FeatureRCNN, Inputs, draw_of
 
 
 @META_ARCH_REGISTRY.register()
@@ -53,41 +55,47 @@ class WeakRCNN(FeatureRCNN):
     def seeds_on(self, maps: Tensor, inputs: Inputs) -> Seeds:
         return self.seed_finder(maps, inputs["tags"], inputs["regions"], inputs["proposals"].image_size)
 
-    def guidance(self, stage: str, inputs: Inputs) -> Inputs:
+    def guidance(self, stage: str, inputs: Inputs) -> dict[str, Tensor]:
         """What a later stage needs for one image from the finished ones. Its training inputs bring that along."""
-        return {"seeds": self.seeds_on(self.class_maps(inputs), inputs)}
+        return self.seeds_on(self.class_maps(inputs), inputs)._asdict()
 
     def forward(self, batched_inputs: list[Inputs]) -> Any:
         return self.losses(batched_inputs) if self.training else self.inference(batched_inputs)
 
     def losses(self, batched_inputs: list[Inputs]) -> dict[str, Tensor]:
-        tags = [inputs["tags"].to(self.device) for inputs in batched_inputs]
         if self.tag_classifier is not None and self.stage == "classifier":
+            tags = [send(inputs["tags"], self.device) for inputs in batched_inputs]
             return {"loss_classifier": self.tag_classifier.loss([inputs["image"] for inputs in batched_inputs], tags)}
-        seeds = [inputs["seeds"].to(self.device) if "seeds" in inputs else None for inputs in batched_inputs]
-        targets = [WeakTarget(*image) for image in zip(tags, seeds, strict=True)]
-        return self.head_losses(batched_inputs, [self.features_of(inputs) for inputs in batched_inputs], targets)
+        seeds = [inputs.get("seeds") for inputs in batched_inputs]
+        return self.head_losses(batched_inputs, list(map(self.features_of, batched_inputs)), seeds)
 
     def head_losses(
-        self, batched_inputs: list[Inputs], features: list[Tensor], targets: list[WeakTarget]
+        self, batched_inputs: list[Inputs], features: list[Tensor], seeds: Sequence[Seeds | None]
     ) -> dict[str, Tensor]:
-        proposals = [inputs["proposals"].to(self.device) for inputs in batched_inputs]
+        targets = [
+            WeakTarget(inputs["tags"], found, draw_of(inputs), inputs.get("groups"))
+            for inputs, found in zip(batched_inputs, seeds, strict=True)
+        ]
+        proposals = [inputs["proposals"] for inputs in batched_inputs]
         return self.roi_heads(None, {self.extractor.feature: features}, proposals, targets)[1]
 
     def among_candidates(self, scores: Tensor, inputs: Inputs) -> Tensor:
         """A head's R x C scores at test, after the earlier stages have had their say."""
         return scores
 
+    def score_boxes(self, inputs: Inputs) -> ScoredBoxes:
+        """One image's boxes, in its original pixels, before any threshold. It may bring `views` to average over."""
+        proposals = inputs["proposals"]
+        views = inputs.get("views") or [View(self.roi_heads.look, self.features_of(inputs), proposals.image_size)]
+        boxes, scores = predict(views, proposals, self.roi_heads.second_look)
+        boxes = rescale_boxes(boxes, proposals.image_size, (inputs["height"], inputs["width"]))
+        return ScoredBoxes(boxes, self.among_candidates(scores, inputs))
+
     def inference(self, batched_inputs: list[Inputs]) -> list[dict[str, Any]]:
-        """For each image, in its original pixels: `instances`, the `scored_boxes` from before any threshold, and
-        the C `class_scores` of the whole image. An input may bring `views` to be averaged over."""
+        """For each image: `instances`, its `scored_boxes`, and the C `class_scores` of the whole image."""
         outputs = []
         for inputs in batched_inputs:
-            proposals, size = inputs["proposals"].to(self.device), (inputs["height"], inputs["width"])
-            views = inputs.get("views") or [View(self.roi_heads.look, self.features_of(inputs), proposals.image_size)]
-            boxes, scores = predict(views, proposals, self.roi_heads.second_look)
-            scores = self.among_candidates(scores, inputs)
-            scored = ScoredBoxes(rescale_boxes(boxes, proposals.image_size, size).cpu(), scores.cpu())
+            scored, size = self.score_boxes(inputs), (inputs["height"], inputs["width"])
             instances = detect(scored, size, self.score_threshold, self.nms_iou, self.max_detections)
             class_scores = self.roi_heads.class_scores(scored.scores)
             outputs.append({"instances": instances, "scored_boxes": scored, "class_scores": class_scores})

@@ -7,15 +7,16 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...hardware import autocast
+from ...hardware import autocast, send
 from ...ops.postprocess import ScoredBoxes
 from ..seeds import Seeds, best_scoring_seeds
 from .box_encoders import Prepared, build_box_encoder
 from .refinement import RefinementBranch
-from .scene import Scene, chance, clone_seed, mirror_scene, paste_seed
+from .scene import Scene, clone_seed, mirror_scene, paste_seed, plain_cells
 from .views import View, box_scores_of, predict
 
 
@@ -24,6 +25,8 @@ class WeakTarget(NamedTuple):
 
     tags: Tensor  # the indices of the classes that are present
     seeds: Seeds | None  # None where the model has no class maps
+    draw: Generator  # the source of all that is random about this image
+    groups: Tensor | None = None  # a collage's boxes around several objects
 
 
 class Bag(NamedTuple):
@@ -35,6 +38,13 @@ class Bag(NamedTuple):
     log_scores: Tensor  # R x C
     tags: Tensor
     seeds: Seeds
+
+
+class _Example(NamedTuple):
+    scene: Scene
+    prepared: Prepared
+    box_scores: Tensor
+    target: WeakTarget
 
 
 class WeakROIHeads(nn.Module):
@@ -82,9 +92,9 @@ class WeakROIHeads(nn.Module):
     def embed(self, pooled: Tensor) -> Tensor:
         return self.encoder.embed(pooled)
 
-    def bag_rows(self, num_proposals: int, seeds: Seeds) -> Tensor:
+    def bag_rows(self, num_proposals: int, seeds: Seeds, draw: Generator) -> Tensor:
         """The sorted proposals that the weak losses look at in an image with seeds. They include the seeds' own."""
-        drawn = torch.randperm(num_proposals, device=seeds.bags.device)[: self.samples or None]
+        drawn = torch.from_numpy(draw.permutation(num_proposals)[: self.samples or None])
         return torch.cat([drawn, seeds.bags[:, 0], seeds.backgrounds]).unique()
 
     def score_layer(self) -> nn.Linear:
@@ -103,33 +113,35 @@ class WeakROIHeads(nn.Module):
     ) -> tuple[list[ScoredBoxes], dict[str, Tensor]]:
         """Detectron2's signature. `features` holds an unpadded D x h x w map for each image, and `images` is unused.
 
-        Returns the losses in training, and each image's boxes and score matrix otherwise.
+        Returns the losses in training, and each image's boxes and score matrix otherwise. Only the features and
+        the layers are on the model's device; boxes, seeds and results are on the CPU.
         """
-        pairs = list(zip(features[self.in_feature], proposals, strict=True))
+        maps = features[self.in_feature]
         if not self.training:
-            return [
-                predict([View(self.look, maps, each.image_size)], each, self.second_look) for maps, each in pairs
-            ], {}
+            views = [[View(self.look, each, boxes.image_size)] for each, boxes in zip(maps, proposals, strict=True)]
+            return [predict(*image, self.second_look) for image in zip(views, proposals, strict=True)], {}
         assert targets is not None, "training needs targets"
-        scenes = []
-        for (feature_map, each), target in zip(pairs, targets, strict=True):
-            boxes = each.proposal_boxes.tensor
-            scenes.append(self._augment(Scene(feature_map, self.stride, boxes, target.seeds, boxes[:0])))
-        return [], self._losses(scenes, list(map(box_scores_of, proposals)), [target.tags for target in targets])
+        return [], self._losses([self._augment(*image) for image in zip(maps, proposals, targets, strict=True)])
 
     def look(self, features: Tensor, boxes: Tensor, box_scores: Tensor) -> ScoredBoxes:
         """Score boxes on one D x h x w map. The refinement branch, if there is one, also moves them."""
-        ((_, embeddings),) = self._encode([self._prepare(features)], [boxes], [box_scores])
+        embeddings = self._encode([self._prepare(features)], [boxes], [box_scores])[1]
         if self.refinement is None:
-            return ScoredBoxes(boxes, self.log_scores(embeddings).exp())
+            return ScoredBoxes(boxes, self.log_scores(embeddings).exp().cpu())
         return self.refinement(embeddings, boxes, (features.shape[1] * self.stride, features.shape[2] * self.stride))
 
-    def _augment(self, scene: Scene) -> Scene:
-        if self.paste_probability and chance(self.paste_probability):
-            scene = paste_seed(scene)
-        if self.mirror_features and chance(0.5):
+    def _augment(self, features: Tensor, proposals: Instances, target: WeakTarget) -> _Example:
+        boxes, draw = proposals.proposal_boxes.tensor, target.draw
+        groups = boxes[:0] if target.groups is None else target.groups
+        scene = plain = Scene(plain_cells(features), self.stride, boxes, target.seeds, groups)
+        if draw.random() < self.paste_probability:
+            scene = paste_seed(scene, draw)
+        if self.mirror_features and draw.random() < 0.5:
             scene = mirror_scene(scene)
-        return clone_seed(scene) if chance(self.clone_probability) else scene
+        if draw.random() < self.clone_probability:
+            scene = clone_seed(scene, draw)
+        prepared = self._prepare(features if scene is plain else scene.arrange(features))
+        return _Example(scene, prepared, box_scores_of(proposals), target)
 
     def _prepare(self, features: Tensor) -> Prepared:
         with autocast(self.precision, features.device):
@@ -137,53 +149,57 @@ class WeakROIHeads(nn.Module):
 
     def _encode(
         self, prepared: list[Prepared], boxes: list[Tensor], box_scores: Sequence[Tensor] = ()
-    ) -> list[tuple[Tensor, Tensor]]:
-        """Each image's pooled features and float32 embeddings. One matrix product serves all images."""
-        with autocast(self.precision, boxes[0].device):
-            pooled = [self.encoder.pool(*image) for image in zip(prepared, boxes, strict=True)]
+    ) -> tuple[Tensor, Tensor]:
+        """The pooled features and float32 embeddings of all images' boxes, which share each matrix product."""
+        device = prepared[0][0].device
+        with autocast(self.precision, device):
+            parts = [self.encoder.pool(maps, send(each, device)) for maps, each in zip(prepared, boxes, strict=True)]
+            pooled = torch.cat(parts) if len(parts) > 1 else parts[0]
             if self.box_score_scale:
-                factors = [1 + self.box_score_scale * each[:, None] for each in box_scores]
-                pooled = [each * factor for each, factor in zip(pooled, factors, strict=True)]
-            embeddings = self.embed(torch.cat(pooled))
-        return list(zip(pooled, embeddings.float().split([len(each) for each in boxes]), strict=True))
+                pooled = pooled * send(1 + self.box_score_scale * torch.cat(list(box_scores))[:, None], device)
+            return pooled, self.embed(pooled).float()
 
-    def _losses(self, scenes: list[Scene], box_scores: list[Tensor], tags: list[Tensor]) -> dict[str, Tensor]:
-        prepared = [self._prepare(scene.features) for scene in scenes]
-        losses, seeds = {}, [scene.seeds for scene in scenes if scene.seeds is not None]
-        if self.has_weak_losses or len(seeds) < len(scenes):
-            bags = self._bags(prepared, scenes, box_scores, tags)
-            seeds, weak = [bag.seeds for bag in bags], _mean([self.weak_losses(bag) for bag in bags])
-            losses = {name: self.loss_weight * loss for name, loss in weak.items()}
+    def _losses(self, examples: list[_Example]) -> dict[str, Tensor]:
+        losses, seeds = {}, [each.scene.seeds for each in examples if each.scene.seeds is not None]
+        if self.has_weak_losses or len(seeds) < len(examples):
+            bags, seeds = self._bags(examples)
+            # A collage's seeds are not among its proposals, so only the refinement branch can learn from them.
+            weights = [self.loss_weight * (each.target.groups is None) / len(examples) for each in examples]
+            losses = _weighted_sum([self.weak_losses(bag) for bag in bags], weights)
         if self.refinement is not None:
-            boxes = [self.refinement.sample_boxes(*image) for image in zip(scenes, seeds, strict=True)]
-            embeddings = [embedded for _, embedded in self._encode(prepared, boxes)]
-            losses |= _mean([self.refinement.losses(*image) for image in zip(embeddings, boxes, seeds, strict=True)])
+            pairs = zip(examples, seeds, strict=True)
+            boxes = [self.refinement.sample_boxes(each.scene, found, each.target.draw) for each, found in pairs]
+            embeddings = self._encode([each.prepared for each in examples], boxes)[1]
+            losses |= self.refinement.losses(embeddings, boxes, seeds)
         return losses
 
-    def _bags(
-        self, prepared: list[Prepared], scenes: list[Scene], box_scores: list[Tensor], tags: list[Tensor]
-    ) -> list[Bag]:
-        rows, seeds = zip(*map(self._narrow, scenes), strict=True)
-        boxes = [scene.proposals[each] for scene, each in zip(scenes, rows, strict=True)]
-        encoded = self._encode(prepared, boxes, [scores[each] for scores, each in zip(box_scores, rows, strict=True)])
-        bags = []
-        for (pooled, embeddings), each, given, present in zip(encoded, boxes, seeds, tags, strict=True):
-            log_scores = self.log_scores(embeddings)
-            found = given or best_scoring_seeds(each, log_scores, present)
-            bags.append(Bag(each, pooled, embeddings, log_scores, present, found))
-        return bags
+    def _bags(self, examples: list[_Example]) -> tuple[list[Bag], list[Seeds]]:
+        """Each image's bag on the model's device, and its seeds on the CPU."""
+        rows, given = zip(*map(self._narrow, examples), strict=True)
+        boxes = [each.scene.proposals[own] for each, own in zip(examples, rows, strict=True)]
+        box_scores = [each.box_scores[own] for each, own in zip(examples, rows, strict=True)]
+        encoded = self._encode([each.prepared for each in examples], boxes, box_scores)
+        pooled, embeddings = (field.split(list(map(len, boxes))) for field in encoded)
+        bags, seeds, device = [], [], encoded[0].device
+        for index, example in enumerate(examples):
+            log_scores, tags = self.log_scores(embeddings[index]), example.target.tags
+            seeds.append(given[index] or best_scoring_seeds(boxes[index], log_scores, tags))
+            fields = pooled[index], embeddings[index], log_scores, send(tags, device), seeds[-1].to(device)
+            bags.append(Bag(send(boxes[index], device), *fields))
+        return bags, seeds
 
-    def _narrow(self, scene: Scene) -> tuple[Tensor | slice, Seeds | None]:
+    def _narrow(self, example: _Example) -> tuple[Tensor | slice, Seeds | None]:
         """Which proposals make an image's bag, and its seeds with indices into that."""
-        seeds = scene.seeds
+        seeds = example.scene.seeds
         if seeds is None:
             return slice(None), None
-        rows = self.bag_rows(len(scene.proposals), seeds)
+        rows = self.bag_rows(len(example.scene.proposals), seeds, example.target.draw)
         own, backgrounds = (
             torch.searchsorted(rows, each.contiguous()) for each in (seeds.bags[:, :1], seeds.backgrounds)
         )
         return rows, seeds._replace(bags=own, backgrounds=backgrounds)
 
 
-def _mean(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.stack([image[name] for image in losses]).mean() for name in losses[0]}
+def _weighted_sum(losses: list[dict[str, Tensor]], weights: list[float]) -> dict[str, Tensor]:
+    images = list(zip(losses, weights, strict=True))
+    return {name: torch.stack([weight * image[name] for image, weight in images]).sum() for name in losses[0]}

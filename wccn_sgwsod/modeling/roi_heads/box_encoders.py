@@ -9,6 +9,7 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from ...config import choose
+from ...hardware import to_working_type
 from ...ops.pooling import area_pool, box_means
 
 Prepared = tuple[Tensor, ...]
@@ -80,7 +81,7 @@ class ContextBoxEncoder(BoxEncoder):
             self.embedding_size = settings.FC_DIM
 
     def prepare(self, features: Tensor) -> Prepared:
-        batch = features[None].to(torch.float32, memory_format=torch.channels_last)
+        batch = to_working_type(features)[None].contiguous(memory_format=torch.channels_last)
         return batch[0], self.neck(batch)[0]
 
     def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:

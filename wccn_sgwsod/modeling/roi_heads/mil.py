@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY
+from numpy.random import Generator
 from torch import Tensor
 
 from ...ops.weak_losses import mil_log_scores, mil_loss
@@ -20,9 +21,9 @@ class MILROIHeads(WeakROIHeads):
         super().__init__(cfg, input_shape)
         self.classifier = self.score_layer()
 
-    def bag_rows(self, num_proposals: int, seeds: Seeds) -> Tensor:
+    def bag_rows(self, num_proposals: int, seeds: Seeds, draw: Generator) -> Tensor:
         """The proposals that overlap the class maps most. A negative image has no maps to go by."""
-        return seeds.bags.unique() if len(seeds.bags) else super().bag_rows(num_proposals, seeds)
+        return seeds.bags.unique() if len(seeds.bags) else super().bag_rows(num_proposals, seeds, draw)
 
     def log_scores(self, embeddings: Tensor) -> Tensor:
         return mil_log_scores(self.classifier(embeddings))

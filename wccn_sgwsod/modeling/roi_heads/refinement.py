@@ -1,12 +1,15 @@
 """The refinement branch: per-class scores of how well a box fits a seed, and a regression toward that seed."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.modeling.box_regression import Box2BoxTransform
+from numpy.random import Generator
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
+from ...hardware import send
 from ...ops.boxes import Size, clip_boxes
 from ...ops.postprocess import ScoredBoxes
 from ..seeds import Seeds
@@ -42,37 +45,50 @@ class RefinementBranch(nn.Module):
         nn.init.normal_(self.regressor.weight, std=0.001)
         nn.init.zeros_(self.regressor.bias)
 
-    def sample_boxes(self, scene: Scene, seeds: Seeds) -> Tensor:
+    def sample_boxes(self, scene: Scene, seeds: Seeds, draw: Generator) -> Tensor:
         """Boxes to train on: mostly near the seeds, from the proposals that the branch will see at test."""
         proposals = scene.proposals[: self.num_proposals]
         centres = torch.cat([seeds.boxes, scene.groups]).repeat(_JITTERED_COPIES, 1)
-        jittered = clip_boxes(self.transform.apply_deltas(torch.randn_like(centres), centres), scene.size)
-        overlap, _ = _best_overlap(box_iou(proposals, seeds.boxes))
-        odds = overlap.new_tensor(_PROPOSAL_ODDS)[(overlap > _NEAR_IOU).long() + (overlap > _POSITIVE_IOU)]
-        odds = F.pad(odds, (0, len(jittered)), value=_JITTERED_ODDS)
-        return torch.cat([proposals, jittered])[torch.multinomial(odds, min(self.samples, len(odds)))]
+        noise = torch.from_numpy(draw.standard_normal(tuple(centres.shape), np.float32))
+        jittered = clip_boxes(self.transform.apply_deltas(noise, centres), scene.size)
+        overlap = _best_overlap(box_iou(proposals, seeds.boxes))[0].numpy()
+        odds = np.take(_PROPOSAL_ODDS, np.digitize(overlap, (_NEAR_IOU, _POSITIVE_IOU)))
+        odds = np.append(odds, [_JITTERED_ODDS] * len(jittered))
+        chosen = np.argsort(draw.exponential(1 / odds))[: self.samples]  # the winners of a race: no box twice
+        return torch.cat([proposals, jittered])[torch.from_numpy(chosen)]
 
-    def losses(self, embeddings: Tensor, boxes: Tensor, seeds: Seeds) -> dict[str, Tensor]:
-        """One image's losses, summed over its classes and boxes and divided by the nominal number of boxes."""
-        logits = self.classifier(embeddings)
+    def _targets(self, boxes: Tensor, seeds: Seeds) -> tuple[Tensor, Tensor, Tensor]:
+        """For R boxes: the best IoU with a seed of each class, or -1 if it has none; the nearest seed; its IoU."""
         overlaps = box_iou(boxes, seeds.boxes)
-        # R x C: the best IoU with a seed of each class, or -1 for a class that is not tagged.
-        by_class = torch.full_like(logits, -1).scatter_reduce(1, seeds.classes.expand_as(overlaps), overlaps, "amax")
+        by_class = torch.full((len(boxes), self.classifier.out_features), -1.0)
+        by_class.scatter_reduce_(1, seeds.classes.expand_as(overlaps), overlaps, "amax")
+        overlap, nearest = _best_overlap(overlaps)
+        return by_class, F.pad(seeds.boxes, (0, 0, 0, 1))[nearest], overlap
+
+    def losses(self, embeddings: Tensor, boxes: list[Tensor], seeds: list[Seeds]) -> dict[str, Tensor]:
+        """A batch's losses, summed over its classes and boxes and divided by the nominal number of boxes.
+
+        `embeddings` has a row for each box of each image. The targets are made on the CPU, so a GPU never waits.
+        """
+        by_class, nearest, overlap = map(torch.cat, zip(*map(self._targets, boxes, seeds), strict=True))
         targets = ((by_class - self.ramp[0]) / (self.ramp[1] - self.ramp[0])).clamp(0, 1)
         weights = torch.where((by_class >= 0) & (by_class < _CLEAR_IOU), _CLEAR_WEIGHT, 1.0)
-        classification = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
-
-        overlap, nearest = _best_overlap(overlaps)
-        positive = overlap > _POSITIVE_IOU
-        deltas = self.transform.get_deltas(boxes[positive], seeds.boxes[nearest[positive]])
-        regression = F.smooth_l1_loss(
-            self.regressor(embeddings[positive]), deltas, beta=_SMOOTH_L1_BETA, reduction="sum"
+        positive = torch.nonzero(overlap > _POSITIVE_IOU)[:, 0]
+        deltas = self.transform.get_deltas(torch.cat(boxes)[positive], nearest[positive])
+        targets, weights, positive, deltas = (
+            send(each, embeddings.device) for each in (targets, weights, positive, deltas)
         )
+
+        logits, moves = self.classifier(embeddings), self.regressor(embeddings).index_select(0, positive)
+        classification = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
+        regression = F.smooth_l1_loss(moves, deltas, beta=_SMOOTH_L1_BETA, reduction="sum")
+        count = self.samples * len(boxes)
         return {
-            "loss_refine_cls": classification / self.samples,
-            "loss_refine_box": self.regression_weight * regression / self.samples,
+            "loss_refine_cls": classification / count,
+            "loss_refine_box": self.regression_weight * regression / count,
         }
 
     def forward(self, embeddings: Tensor, boxes: Tensor, size: Size) -> ScoredBoxes:
-        moved = self.transform.apply_deltas(self.regressor(embeddings), boxes)
-        return ScoredBoxes(clip_boxes(moved, size), self.classifier(embeddings).sigmoid())
+        """The moved boxes and their scores, on the CPU."""
+        outputs = torch.cat([self.regressor(embeddings), self.classifier(embeddings).sigmoid()], dim=1).cpu()
+        return ScoredBoxes(clip_boxes(self.transform.apply_deltas(outputs[:, :4], boxes), size), outputs[:, 4:])

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
-import torch.nn.functional as F
+from numpy.random import Generator
 from torch import Tensor
 
+from ...hardware import send
 from ...ops.boxes import Size, clip_boxes, mirror_boxes
 from ...ops.pooling import as_tokens
 from ..seeds import Seeds
@@ -16,10 +19,12 @@ _MAX_CLONE_SHIFT, _MAX_CLONE_CROP = 0.15, 0.2  # shares of the seed's height and
 # A pasted copy: its size, and its distance from the seed along and across their row, where 1 would just touch.
 _PASTE_SCALES, _PASTE_ALONG, _PASTE_ACROSS = (0.7, 1.1), (0.55, 0.95), (-0.3, 0.3)
 _STACK_PROBABILITY = 0.25
+_MIN_COVER = 0.1  # of a cell by the mask: features reach beyond an object's edge
+_NEAREST = cv2.INTER_NEAREST_EXACT
 
 
 class Scene(NamedTuple):
-    features: Tensor  # D x h x w
+    cells: np.ndarray  # h x w: for each cell, the number of the cell of the original map that it shows
     stride: int
     proposals: Tensor  # R x 4; changes move them but keep their order
     seeds: Seeds | None
@@ -27,126 +32,104 @@ class Scene(NamedTuple):
 
     @property
     def size(self) -> Size:
-        return self.features.shape[1] * self.stride, self.features.shape[2] * self.stride
+        return self.cells.shape[0] * self.stride, self.cells.shape[1] * self.stride
+
+    def arrange(self, features: Tensor) -> Tensor:
+        """The scene's D x h x w map, from the original one."""
+        numbers = send(torch.from_numpy(self.cells.flatten()), features.device)
+        return as_tokens(features).index_select(0, numbers).unflatten(0, self.cells.shape).permute(2, 0, 1)
 
 
-def chance(probability: float) -> bool:
-    return bool(torch.rand(()) < probability)
+def plain_cells(features: Tensor) -> np.ndarray:
+    return np.arange(features.shape[1] * features.shape[2]).reshape(features.shape[1:])
 
 
 def mirror_scene(scene: Scene) -> Scene:
-    width, seeds = scene.size[1], scene.seeds
+    width = scene.size[1]
     return scene._replace(
-        features=scene.features.flip(2),
+        cells=scene.cells[:, ::-1],
         proposals=mirror_boxes(scene.proposals, width),
-        seeds=seeds and seeds._replace(boxes=mirror_boxes(seeds.boxes, width), masks=seeds.masks.flip(2)),
+        seeds=scene.seeds and scene.seeds.mirrored(width),
         groups=mirror_boxes(scene.groups, width),
     )
 
 
-def _uniform(low: float, high: float) -> float:
-    return low + (high - low) * float(torch.rand(()))
-
-
-def _good_seed(scene: Scene) -> int | None:
+def _good_seed(scene: Scene, draw: Generator) -> int | None:
     """One at random of those that match their maps well."""
-    if scene.seeds is None or not (good := scene.seeds.quality >= _MIN_CLONE_QUALITY).any():
-        return None
-    return int(torch.multinomial(good.float(), 1))
+    good = np.flatnonzero(scene.seeds.quality.numpy() >= _MIN_CLONE_QUALITY) if scene.seeds else ()
+    return int(draw.choice(good)) if len(good) else None
 
 
 def _with_copies(
-    scene: Scene, features: Tensor, moved: Callable[[Tensor], Tensor], chosen: int, copies: Tensor
+    scene: Scene, cells: np.ndarray, moved: Callable[[Tensor], Tensor], chosen: int, copies: Tensor
 ) -> Scene:
     """The scene on a new map that also holds copies of a seed. Each is a seed, and with their original a group."""
     assert scene.seeds is not None
-    sources = [*range(len(scene.seeds.boxes)), *[chosen] * len(copies)]
-    seeds = Seeds(*(field[sources] for field in scene.seeds))._replace(
-        boxes=torch.cat([moved(scene.seeds.boxes), copies])
-    )
-    row = torch.cat([seeds.boxes[chosen][None], copies])
+    sources = torch.tensor([*range(len(scene.seeds.boxes)), *[chosen] * len(copies)])
+    boxes = torch.cat([moved(scene.seeds.boxes), copies])
+    seeds = Seeds(boxes, *(field[sources] for field in scene.seeds[1:]))
+    row = torch.cat([boxes[chosen][None], copies])
     group = torch.cat([row[:, :2].amin(dim=0), row[:, 2:].amax(dim=0)])
-    return Scene(features, scene.stride, moved(scene.proposals), seeds, torch.cat([moved(scene.groups), group[None]]))
+    return Scene(cells, scene.stride, moved(scene.proposals), seeds, torch.cat([moved(scene.groups), group[None]]))
 
 
-def paste_seed(scene: Scene) -> Scene:
+def paste_seed(scene: Scene, draw: Generator) -> Scene:
     """Lay a copy of a good seed's masked cells partly over it, as one object stands before another.
 
     Where the copy passes the map's edge, the edge is repeated.
     """
-    if (chosen := _good_seed(scene)) is None or scene.seeds is None:
+    if (chosen := _good_seed(scene, draw)) is None or scene.seeds is None:
         return scene
-    x0, y0, x1, y1 = (scene.seeds.boxes[chosen] / scene.stride).round().int().tolist()
+    x0, y0, x1, y1 = (round(corner / scene.stride) for corner in scene.seeds.boxes[chosen].tolist())
     if min(x1 - x0, y1 - y0) < 2:
         return scene
-    scale = _uniform(*_PASTE_SCALES)
+    scale = draw.uniform(*_PASTE_SCALES)
     height, width = (max(2, round(scale * side)) for side in (y1 - y0, x1 - x0))
-    cutout = F.interpolate(scene.features[None, :, y0:y1, x0:x1], (height, width), mode="nearest-exact")[0]
-    mask = F.interpolate(scene.seeds.masks[chosen][None, None].float(), (height, width), mode="bilinear")[0] > 0.5
-    if chance(0.5):
-        cutout, mask = cutout.flip(2), mask.flip(2)
+    cutout = cv2.resize(scene.cells[y0:y1, x0:x1].astype(np.int32), (width, height), interpolation=_NEAREST)
+    cover = cv2.resize(scene.seeds.mask(chosen).astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
+    if draw.random() < 0.5:
+        cutout, cover = cutout[:, ::-1], cover[:, ::-1]
 
-    steps = _uniform(*_PASTE_ALONG) * (1 if chance(0.5) else -1), _uniform(*_PASTE_ACROSS)
-    right, down = steps[::-1] if chance(_STACK_PROBABILITY) else steps
+    steps = draw.uniform(*_PASTE_ALONG) * (1 if draw.random() < 0.5 else -1), draw.uniform(*_PASTE_ACROSS)
+    right, down = steps[::-1] if draw.random() < _STACK_PROBABILITY else steps
     x = round((x0 + x1 - width + right * (x1 - x0 + width)) / 2)
     y = round((y0 + y1 - height + down * (y1 - y0 + height)) / 2)
-    (left, top), (_, rows, columns) = (max(0, -x), max(0, -y)), scene.features.shape
-    features = _gather(
-        scene.features,
-        torch.arange(-top, max(rows, y + height))[:, None],
-        torch.arange(-left, max(columns, x + width)),
-    )
-    window = features[:, y + top : y + top + height, x + left : x + left + width]
-    window.copy_(torch.where(mask, cutout, window))
+    (left, top), (rows, columns) = (max(0, -x), max(0, -y)), scene.cells.shape
+    cells = np.pad(scene.cells, ((top, max(0, y + height - rows)), (left, max(0, x + width - columns))), "edge")
+    np.copyto(cells[y + top : y + top + height, x + left : x + left + width], cutout, where=cover > _MIN_COVER)
     offset = scene.proposals.new_tensor([left, top] * 2) * scene.stride
     copy = scene.proposals.new_tensor([[x, y, x + width, y + height]]) * scene.stride + offset
-    return _with_copies(scene, features, lambda boxes: boxes + offset, chosen, copy)
+    return _with_copies(scene, cells, lambda boxes: boxes + offset, chosen, copy)
 
 
-def _gather(features: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """A new map of the cells at these rows and columns, which broadcast, or of the nearest that exist."""
-    _, height, width = features.shape
-    cells = rows.clamp(0, height - 1) * width + columns.clamp(0, width - 1)
-    return (
-        as_tokens(features)
-        .index_select(0, cells.flatten().to(features.device))
-        .unflatten(0, cells.shape)
-        .permute(2, 0, 1)
-    )
-
-
-def clone_seed(scene: Scene) -> Scene:
+def clone_seed(scene: Scene, draw: Generator) -> Scene:
     """Widen the map by one or two copies of a good seed's columns, set right beside it.
 
     Class maps cannot split touching objects, so real seeds teach that a group is an object. Here the group is known.
     """
     seeds, stride = scene.seeds, scene.stride
-    if (chosen := _good_seed(scene)) is None or seeds is None:
+    if (chosen := _good_seed(scene, draw)) is None or seeds is None:
         return scene
     x0, y0, x1, y1 = (seeds.boxes[chosen] / stride).tolist()
-    _, height, width = scene.features.shape
+    height, width = scene.cells.shape
     left = min(round(x0), width - 1)
     right = max(round(x1), left + 1)
-    cut = right if chance(0.5) else left
+    cut = right if draw.random() < 0.5 else left
 
-    # The new map as indices into the old: for each of its columns, the source column and a vertical shift.
-    columns, shifts, copies = list(range(cut)), [0] * cut, []
-    for _ in range(1 + chance(0.5)):
-        crop, lift = torch.rand(2).tolist()
-        cropped = round(crop * _MAX_CLONE_CROP * (right - left))
-        shift = round((2 * lift - 1) * _MAX_CLONE_SHIFT * (y1 - y0))
-        source = range(left + cropped, right) if chance(0.5) else range(left, right - cropped)
-        copies.append([len(columns), y0 + shift, len(columns) + len(source), y1 + shift])
-        columns += reversed(source) if chance(0.5) else source
-        shifts += [shift] * len(source)
-    added = len(columns) - cut
-    columns += range(cut, width)
-    shifts += [0] * (width - cut)
-    features = _gather(scene.features, torch.arange(height)[:, None] - torch.tensor(shifts), torch.tensor(columns))
+    strips, copies, end = [], [], cut
+    for _ in range(draw.integers(1, 3)):
+        cropped = round(draw.uniform(0, _MAX_CLONE_CROP) * (right - left))
+        shift = round(draw.uniform(-_MAX_CLONE_SHIFT, _MAX_CLONE_SHIFT) * (y1 - y0))
+        columns = slice(left + cropped, right) if draw.random() < 0.5 else slice(left, right - cropped)
+        strip = scene.cells[(np.arange(height) - shift).clip(0, height - 1), columns]
+        strips.append(strip[:, ::-1] if draw.random() < 0.5 else strip)
+        copies.append([end, y0 + shift, end + strip.shape[1], y1 + shift])
+        end += strip.shape[1]
+    cells = np.hstack([scene.cells[:, :cut], *strips, scene.cells[:, cut:]])
 
     def moved(boxes: Tensor) -> Tensor:
         beyond_cut = (boxes[:, 0] + boxes[:, 2]) / 2 > cut * stride
-        return boxes + beyond_cut[:, None] * boxes.new_tensor([added * stride, 0, added * stride, 0])
+        return boxes + beyond_cut[:, None] * boxes.new_tensor([(end - cut) * stride, 0] * 2)
 
-    new_boxes = clip_boxes(seeds.boxes.new_tensor(copies) * stride, (height * stride, (width + added) * stride))
-    return _with_copies(scene, features, moved, chosen, new_boxes)
+    new_boxes = clip_boxes(seeds.boxes.new_tensor(copies) * stride, (height * stride, cells.shape[1] * stride))
+    return _with_copies(scene, cells, moved, chosen, new_boxes)

@@ -1,21 +1,12 @@
-"""The extension's config keys, and loading a config safely."""
+"""The extension's config keys."""
 
-import difflib
-from collections.abc import Collection, Iterator, Sequence
-from operator import attrgetter
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import yaml
-from detectron2.config import CfgNode, get_cfg
+from detectron2.config import CfgNode
 
-from .compat import MAIN_ONLY_KEYS
-from .errors import InputError
-from .hardware import best_device
+from ..hardware import best_device
 
-CONFIGS = Path(__file__).with_name("configs")
-DEFAULT_CONFIG = CONFIGS / "voc07" / "default.yaml"
-RUN_CONFIG = "config.yaml"
 FORMAT_VERSION = 1  # of run folders and checkpoints
 
 
@@ -34,6 +25,7 @@ def _add_data(wsod: CfgNode) -> None:
     wsod.FORMAT_VERSION = FORMAT_VERSION
     wsod.CLASS_NAMES = []  # filled in from the training data, with MODEL.ROI_HEADS.NUM_CLASSES
     wsod.LABEL_SELECTION = "best"  # pseudo labels: each tag's "best" box, or several by "voting"
+    wsod.WEIGHTS_FINGERPRINT = ""  # filled in: a hash of the local files of weights that training starts from
     wsod.PSEUDO_LABELS = ""  # the COCO file that Fast R-CNN trains on
 
     wsod.DATA = CfgNode()
@@ -144,6 +136,11 @@ def _add_heads(wsod: CfgNode) -> None:
     wsod.SALIENCY.HIDDEN = 512
     wsod.SALIENCY.LOSS_WEIGHT = 1.0  # SGWSOD's lambda_2
 
+    wsod.COLLAGES = CfgNode()  # pictures of seeds that are laid over each other, for the refinement branch
+    wsod.COLLAGES.COUNT = 0
+    wsod.COLLAGES.REPEATS = 1  # how often an epoch shows each
+    wsod.COLLAGES.LONG_SIDE = 448
+
     wsod.REFINEMENT = CfgNode()
     wsod.REFINEMENT.ENABLED = False
     wsod.REFINEMENT.SAMPLES = 72  # boxes per image and step
@@ -168,83 +165,16 @@ def flatten(cfg: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, value
 
 
-def load_config(file: Path, overrides: Sequence[str] = ()) -> CfgNode:
-    """Detectron2's and our defaults, then a file, then KEY VALUE pairs. No tag in the file can run code."""
-    cfg = get_cfg()
-    add_wsod_config(cfg)
-    if not file.is_file():
-        raise InputError(f"there is no config file {file}")
-    if not file.read_bytes().strip():
-        raise InputError(f"the config file {file} is empty")
-    try:
-        stored = CfgNode(CfgNode.load_yaml_with_base(str(file), allow_unsafe=False))
-        cfg.merge_from_other_cfg(_quote_texts(stored, cfg))
-    except (KeyError, ValueError, TypeError, AttributeError, AssertionError, yaml.YAMLError) as error:
-        raise InputError(f"{file}: {error.args[0] if isinstance(error, KeyError) else error}") from error
-    if len(overrides) % 2:
-        raise InputError(f"settings come in KEY VALUE pairs, but got: {' '.join(overrides)}")
-    for key, text in zip(overrides[::2], overrides[1::2], strict=True):
-        _override(cfg, key, text)
-    if cfg.WSOD.FORMAT_VERSION > FORMAT_VERSION:
-        raise InputError(f"{file} was written by a newer version of wccn_sgwsod; upgrade to read it")
+def editable(cfg: CfgNode) -> CfgNode:
+    """A copy that is not frozen."""
+    cfg = cfg.clone()
+    cfg.defrost()
     return cfg
-
-
-def _quote_texts(stored: CfgNode, known: CfgNode) -> CfgNode:
-    """yacs reads each string as Python where it can, and would then refuse a folder that is called 2007."""
-    for name, value in stored.items():
-        if value is None and known.get(name) is not None:  # yacs would take it, and it would act as False
-            raise ValueError(f"{name} has no value")
-        if isinstance(value, CfgNode) and isinstance(known.get(name), CfgNode):
-            _quote_texts(value, known[name])
-        elif isinstance(known.get(name), str) and isinstance(value, str | int):
-            stored[name] = repr(str(value))
-        elif isinstance(known.get(name), float) and type(value) is int:
-            stored[name] = float(value)
-    return stored
-
-
-def _override(cfg: CfgNode, key: str, text: str) -> None:
-    known = dict(flatten(cfg))
-    if key not in known:
-        close = difflib.get_close_matches(key.upper(), known, n=1)
-        raise InputError(f"unknown config key {key}" + (f"; did you mean {close[0]}?" if close else ""))
-    # yacs reads each value as Python and then insists on the type: a folder 2007 or a rate of 1 would fail.
-    literal = text
-    if isinstance(known[key], str):
-        literal = repr(text)
-    elif isinstance(known[key], bool):
-        literal = text.capitalize()
-    elif isinstance(known[key], float) and text.isdecimal():
-        literal = f"{text}.0"
-    try:
-        cfg.merge_from_list([key, literal])
-    except (ValueError, AssertionError) as error:
-        raise InputError(f"{key} takes a value like {known[key]!r}, not {text!r}") from error
-
-
-def dump_config(cfg: CfgNode) -> str:
-    """YAML with every key, so that later defaults cannot change it, but for those that tie it to this machine."""
-    cfg, defaults = cfg.clone(), dict(flatten(get_cfg()))
-    current = dict(flatten(cfg))
-    for key in ["MODEL.DEVICE", *(key for key in MAIN_ONLY_KEYS if key in current and current[key] == defaults[key])]:
-        parent, _, name = key.rpartition(".")
-        del (attrgetter(parent)(cfg) if parent else cfg)[name]
-    return cfg.dump()
 
 
 def with_classes(cfg: CfgNode, class_names: Sequence[str]) -> CfgNode:
     """A copy of a config for a model of these classes."""
-    cfg = cfg.clone()
-    cfg.defrost()
+    cfg = editable(cfg)
     cfg.WSOD.CLASS_NAMES = list(class_names)
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(class_names)
     return cfg
-
-
-def choose(cfg: CfgNode, key: str, options: Collection[str]) -> str:
-    """The value of a key that must be one of a few names."""
-    value = attrgetter(key)(cfg)
-    if value not in options:
-        raise InputError(f"{key} must be one of {', '.join(sorted(filter(None, options)))}, not {value!r}")
-    return value
