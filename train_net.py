@@ -13,6 +13,7 @@ from detectron2.utils.logger import setup_logger
 from wccn_sgwsod import Detector
 from wccn_sgwsod.cli.console import command
 from wccn_sgwsod.config import load_config
+from wccn_sgwsod.engine.progress import StageProgress
 from wccn_sgwsod.engine.runs import export_pseudo_labels, train_run
 from wccn_sgwsod.engine.testing import load_scoring_sets, score_model
 from wccn_sgwsod.errors import InputError
@@ -27,7 +28,7 @@ def main(args: argparse.Namespace) -> None:
             logger = setup_logger(cfg.OUTPUT_DIR if trains else None, comm.get_rank(), name=name)
         if trains:
             schedule = ("SOLVER.MAX_ITER", "SOLVER.EPOCHS") if args.resume else ()
-            train_run(cfg, args.overwrite, may_change=schedule)
+            train_run(cfg, args.overwrite, schedule, [StageProgress(shown=False)])
             logger.info("The run is in %s", cfg.OUTPUT_DIR)
         if args.export_pseudo_labels:
             labels = export_pseudo_labels(cfg, args.export_pseudo_labels)

@@ -44,6 +44,11 @@ def train_net(*arguments, datasets, cwd, check=True):
     return done
 
 
+def fit(data, out, *options, **settings):
+    wsod("fit", data, "--out", out, "--config-file", INSTANT, *options, *settings_list(settings))
+    return out
+
+
 def settings_list(settings):
     """MODEL__DEVICE="cpu" as ["MODEL.DEVICE", "cpu"]."""
     return [text for key, value in settings.items() for text in (key.replace("__", "."), str(value))]

@@ -1,11 +1,12 @@
 """Backbones, and the cache of their features."""
 
+import json
 import shutil
 
 import pytest
 import timm
 import torch
-from helpers import config
+from helpers import config, wsod, wsod_error
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
@@ -74,7 +75,7 @@ def test_cached_and_live_features_give_the_same_boxes(records, precision):
 def test_features_are_computed_once_for_each_content(records, tmp_path):
     cache, model = cache_and_model()
     calls = []
-    model.backbone.register_forward_hook(lambda *_: calls.append(1))
+    model.backbone.register_forward_hook(lambda _, images, __: calls.extend(images[0]))
     shutil.copy(records[0]["file_name"], tmp_path / "renamed.jpg")
     for _ in range(2):
         cache.fill(records + make_records(tmp_path, ["renamed.jpg"]))
@@ -87,7 +88,7 @@ def test_features_are_computed_once_for_each_content(records, tmp_path):
 def test_every_setting_that_changes_a_result_changes_its_key(records):
     def folders(**settings):
         cache = cache_and_model(**{"WSOD__PRECISION": "fp32"} | settings)[0]
-        return cache.feature_folder, cache.region_folder
+        return cache.feature_shelf.folder, cache.region_shelf.folder
 
     plain = folders()
     assert folders(SOLVER__BASE_LR=0.5) == plain
@@ -98,15 +99,52 @@ def test_every_setting_that_changes_a_result_changes_its_key(records):
         assert features == plain[0] and regions != plain[1]
 
 
-@pytest.mark.parametrize("kept", [0, 5, 100, -1])
-def test_a_cut_off_entry_is_rebuilt(records, tmp_path, kept):
-    cache = cache_and_model()[0]
-    cache.fill(records[:1])
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut in the header": lambda content: content[:50],
+    "cut at the end": lambda content: content[:-1],
+    "one bit": lambda content: content[:-99] + bytes([content[-99] ^ 1]) + content[-98:],
+    "zeros": lambda content: content[:-2000] + bytes(2000),
+    "another type": lambda content: content.replace(b'"BF16"', b'"F16" ').replace(b'"F32"', b'"I32"'),
+}
+
+
+@pytest.mark.parametrize("filled_first", [False, True])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_rebuilt(records, tmp_path, damage, filled_first):
+    cache_and_model()[0].fill(records[:1])
     entries = {path: path.read_bytes() for path in (tmp_path / "cache").rglob("*.safetensors")}
     for path, content in entries.items():
-        path.write_bytes(content[:kept])
-    cache.regions(records[0], cache.features(records[0]))
+        path.write_bytes(DAMAGE[damage](content))
+    cache = cache_and_model()[0]
+    cache.fill(records[:1]) if filled_first else list(cache.analyze(records[:1]))
     assert len(entries) == 2 and all(path.read_bytes() == content for path, content in entries.items())
+
+
+def test_an_image_that_changes_during_a_command_is_not_stored_as_the_old_one(records, tmp_path):
+    shutil.copy(records[0]["file_name"], tmp_path / "photo.jpg")
+    checked = make_records(tmp_path, ["photo.jpg"])
+    shutil.copy(records[1]["file_name"], tmp_path / "photo.jpg")
+    with pytest.raises(InputError, match="was changed"):
+        cache_and_model()[0].fill(checked)
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_the_cache_is_listed_and_cleared_and_other_files_stay(records, tmp_path, capsys):
+    def listed(*options):
+        wsod("cache", "--json", *options)
+        return json.loads(capsys.readouterr().out)["entries"]
+
+    assert listed() == []
+    cache_and_model()[0].fill(records)
+    features, regions = listed()
+    sizes = [path.stat().st_size for path in (tmp_path / "cache/features").rglob("*.safetensors")]
+    assert (features["images"], features["bytes"], features["description"]) == (2, sum(sizes), "test_vit at 128 px")
+    assert "no key ../x" in wsod_error("cache", "--clear", "../x")
+    assert listed("--clear", features["key"]) == [features] and listed() == [regions]
+    (own := tmp_path / "cache/features/mine").mkdir()
+    wsod("cache", "--clear")
+    assert "Freed" in capsys.readouterr().out and listed() == [] and own.exists()
 
 
 def test_a_full_disk_is_reported_before_the_work(records, monkeypatch, tmp_path):

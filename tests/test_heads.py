@@ -8,6 +8,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.structures import Boxes, Instances
 from helpers import config
+from numpy.random import default_rng
 from pytest import approx
 from torch import nn
 
@@ -60,7 +61,7 @@ def scores(head):
 def losses(head, tags, seeds=None):
     return {
         name: loss.item()
-        for name, loss in call(head.train(), [WeakTarget(torch.tensor(tags).long(), seeds)])[1].items()
+        for name, loss in call(head.train(), [WeakTarget(torch.tensor(tags).long(), seeds, default_rng(0))])[1].items()
     }
 
 
@@ -140,7 +141,7 @@ def test_refinement_ramps_its_targets_and_regresses_to_the_seed():
     assign(branch.regressor, [[0]] * 4)
     seeds = seed(0, 0)._replace(boxes=torch.tensor([[0.0, 0, 100, 100]]))
     boxes = torch.tensor([[0.0, 0, 100, 100], [0, 0, 55, 100], [200, 0, 300, 100]])  # IoU 1, 0.55 and 0
-    found = branch.losses(torch.ones(3, 1), boxes, seeds)
+    found = branch.losses(torch.ones(3, 1), [boxes], [seeds])
 
     yes, no = -log(3 / 4), -log(1 / 4)
     tagged, untagged = yes + (yes + no) / 2 + 0.3 * no, 3 * no

@@ -10,11 +10,11 @@ from pytest import approx
 from torch.testing import assert_close
 from torchvision.ops import batched_nms
 
-from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene, paste_seed
-from wccn_sgwsod.modeling.seeds import Seeds
+from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene, paste_seed, plain_cells
+from wccn_sgwsod.modeling.seeds import Seeds, pack_masks
 from wccn_sgwsod.ops import class_maps
-from wccn_sgwsod.ops.attention import QuickCpuAttention, attend_head_by_head
 from wccn_sgwsod.ops.boxes import clip_boxes, fit_long_side, mirror_boxes, rescale_boxes, share_inside
+from wccn_sgwsod.ops.cpu_kernels import QuickCpuKernels, attend_head_by_head
 from wccn_sgwsod.ops.pooling import GLOBAL_POOLINGS, area_pool, box_means
 from wccn_sgwsod.ops.postprocess import ScoredBoxes, detect, select_pseudo_labels
 from wccn_sgwsod.ops.tiles import map_by_tiles
@@ -88,14 +88,31 @@ def test_extreme_logits_keep_a_finite_loss_and_a_gradient():
     assert loss.isfinite() and logits.grad.isfinite().all() and (logits.grad[:, 1] < 0).all()
 
 
-def test_quick_attention_agrees_with_torch():
-    query, key, value = torch.randn(3, 2, 4, 50, 16, generator=torch.Generator().manual_seed(0))
-    assert_close(attend_head_by_head(query, key, value), F.scaled_dot_product_attention(query, key, value))
-    low = [each.bfloat16() for each in (query, key, value)]
+@pytest.mark.parametrize("spread", [0.01, 1, 8])
+@pytest.mark.parametrize("offset", [-30, 0])
+def test_quick_attention_agrees_with_float64(spread, offset):
+    query, key, value = torch.randn(3, 2, 4, 51, 16, generator=torch.Generator().manual_seed(0))
+    query[..., 0], key[..., 0] = offset, 1  # makes every logit negative
+    low = [each.bfloat16() for each in (query * spread, key, value)]
+    logits = (low[0] @ low[1].mT).double() / 4  # rounded as the product rounds them
+    assert_close(attend_head_by_head(*low).double(), logits.softmax(dim=3) @ low[2].double(), atol=0.03, rtol=0)
     causal = F.scaled_dot_product_attention(*low, is_causal=True)
-    with QuickCpuAttention():
+    with QuickCpuKernels():
         assert torch.equal(F.scaled_dot_product_attention(*low, dropout_p=0.0), attend_head_by_head(*low))
         assert torch.equal(F.scaled_dot_product_attention(*low, is_causal=True), causal)
+
+
+def test_packed_linear_layers_follow_their_weights_and_keep_gradients():
+    layer, other, inputs = torch.nn.Linear(7, 5), torch.nn.Linear(7, 5), torch.randn(2, 3, 7)
+    kernels = QuickCpuKernels()
+    with kernels:
+        assert layer(inputs).requires_grad
+    layer.requires_grad_(False)
+    for weights in (layer.state_dict(), other.state_dict()):
+        layer.load_state_dict(weights)
+        with kernels:
+            found = layer(inputs)
+        assert_close(found, inputs @ weights["weight"].T + weights["bias"])
 
 
 @given(seeds)
@@ -126,36 +143,32 @@ def test_pseudo_labels_by_hand():
     assert labels.pred_boxes.tensor.isfinite().all()
 
 
-def two_objects(seed, masks=None):
-    """A scene in which class 0 has a good seed, and class 1 a poor one."""
+def two_objects(masked=True):
+    """A map and its scene, in which class 0 has a good seed, and class 1 a poor one."""
     features = torch.zeros(2, 12, 20)
     features[0, 3:9, 6:11] = features[1, 2:5, 14:18] = 1
     boxes, rows = torch.tensor([[6.0, 3, 11, 9], [14, 2, 18, 5]]) * 16, torch.tensor([0, 1])
-    masks = torch.ones(2, 4, 4, dtype=torch.bool) if masks is None else masks
-    torch.manual_seed(seed)
-    return Scene(
-        features, 16, boxes, Seeds(boxes, rows, torch.tensor([0.9, 0.1]), rows[:, None], rows, masks), boxes[:0]
-    )
+    seeds = Seeds(boxes, rows, torch.tensor([0.9, 0.1]), rows[:, None], rows, pack_masks(np.full((2, 8, 8), masked)))
+    return features, Scene(plain_cells(features), 16, boxes, seeds, boxes[:0])
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_pasted_copy_overlaps_its_seed_and_fills_only_its_mask(seed):
-    original = two_objects(seed)
-    scene = paste_seed(original)
+    (features, original), draw = two_objects(), np.random.default_rng(seed)
+    scene = paste_seed(original, draw)
     own, _, copy = cells = scene.seeds.boxes / 16
     assert scene.seeds.classes.tolist() == [0, 1, 0] and torch.equal(scene.proposals, scene.seeds.boxes[:2])
-    assert_close(box_means(scene.features, cells)[[0, 2], 0], torch.ones(2))
+    assert_close(box_means(scene.arrange(features), cells)[[0, 2], 0], torch.ones(2))
     assert (copy[:2] <= own[2:]).all() and (own[:2] <= copy[2:]).all() and share_inside(copy[None], own[None]) < 0.7
-    assert original.features[0].sum() == 30  # the cache's memory is not written to
-    assert paste_seed(two_objects(seed, torch.zeros(2, 4, 4, dtype=torch.bool))).features[0].sum() == 30
+    assert paste_seed(two_objects(masked=False)[1], draw).arrange(features)[0].sum() == 30
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(2, 15))
 def test_tiles_give_a_local_networks_whole_map(height, width, tile):
-    image, seen = torch.rand(3, 4 * height, 4 * width), []
+    image, seen = torch.rand(2, 3, 4 * height, 4 * width), []
 
     def network(part):
-        seen.append(max(part.shape[1:]))
+        seen.append(max(part.shape[2:]))
         return F.avg_pool2d(part, 4)
 
     assert_close(map_by_tiles(network, image, 4, tile), F.avg_pool2d(image, 4))
@@ -172,8 +185,9 @@ def test_maps_start_above_what_reaches_the_border():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_boxes_follow_their_features_through_cloning_and_mirroring(seed):
-    scene = mirror_scene(clone_seed(two_objects(seed)))
+    features, scene = two_objects()
+    scene = mirror_scene(clone_seed(scene, np.random.default_rng(seed)))
     assert len(scene.seeds.boxes) in (3, 4) and torch.equal(scene.proposals, scene.seeds.boxes[:2])
-    assert_close(box_means(scene.features, scene.seeds.boxes / 16), F.one_hot(scene.seeds.classes).float())
-    ys, xs = np.nonzero(scene.features[0].numpy())
+    assert_close(box_means(scene.arrange(features), scene.seeds.boxes / 16), F.one_hot(scene.seeds.classes).float())
+    ys, xs = np.nonzero(scene.arrange(features)[0].numpy())
     assert (scene.groups / 16).tolist() == [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]]

@@ -16,7 +16,7 @@ from torchvision.ops import box_iou
 from wccn_sgwsod.modeling.seeds import SeedFinder, snap_to_edges, soft_iou
 from wccn_sgwsod.proposals import superpixels, trees
 from wccn_sgwsod.proposals.forest import find_regions
-from wccn_sgwsod.proposals.store import load_regions, save_regions
+from wccn_sgwsod.proposals.store import pack_regions, unpack_regions
 
 seeds = st.integers(0, 10_000)
 
@@ -72,10 +72,9 @@ def test_superpixel_means_agree_with_torchs_interpolation():
     assert regions.superpixel_means(grid.numpy()) == approx(expected, abs=1e-5)
 
 
-def test_regions_survive_storage_and_mirroring(tmp_path):
+def test_regions_survive_storage_and_mirroring():
     regions = random_regions(1)
-    save_regions(regions, tmp_path / "regions")
-    loaded = load_regions(tmp_path / "regions")
+    loaded = unpack_regions(pack_regions(regions))
     assert all(np.array_equal(value, getattr(loaded, name)) for name, value in vars(regions).items())
     xs = np.nonzero(mask_of(regions.mirrored(), 3))[1]
     assert regions.mirrored().boxes[3, [0, 2]].tolist() == [xs.min(), xs.max() + 1]
@@ -130,4 +129,24 @@ def test_touching_objects_are_split_where_their_map_dips(between, count):
     regions = find_regions(image, torch.stack([cells, 1 - cells]), cell=12, count=300)
     finder = SeedFinder.from_config(config(WSOD__SEEDS__SNAP=False))
     found = finder(torch.from_numpy(heat)[..., None], torch.tensor([0]), regions, (192, 304))
-    assert len(found.boxes) == count and (found.masks.float().mean() > 0.9) == (count == 2)
+    assert len(found.boxes) == count and (found.mask(0).mean() > 0.9) == (count == 2)
+
+
+@given(st.integers(0, 99), st.floats(0.05, 0.95))
+def test_components_and_extents_agree_with_scipy_on_pixels(seed, share):
+    regions = random_regions(seed % 4)
+    chosen = np.random.default_rng(seed).random(len(regions.areas)) < share
+    chosen[seed % len(chosen)] = True
+    pixels = chosen[regions.labels]
+    expected, count = ndimage.label(pixels)
+    found = superpixels.components(regions.pairs, chosen)[regions.labels]
+    assert len({*zip(found[pixels], expected[pixels], strict=True)}) == len(set(found[pixels])) == count
+    ((rows, columns),) = ndimage.find_objects(pixels.astype(int))
+    assert superpixels.extent(regions.labels, chosen) == (columns.start, rows.start, columns.stop, rows.stop)
+
+
+@given(st.integers(0, 999))
+def test_the_first_proposals_differ_widely_and_none_repeats(seed):
+    boxes = torch.from_numpy(random_regions(seed).boxes)
+    overlaps = box_iou(boxes, boxes).triu(1)
+    assert overlaps.max() <= 0.85 + 1e-6 and overlaps[:4, :4].max() <= 0.6 + 1e-6

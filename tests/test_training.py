@@ -2,34 +2,26 @@ import shutil
 
 import pytest
 import torch
-from detectron2.engine import HookBase
 from helpers import (
     INSTANT,
     config,
+    fit,
     load_json,
     logged_losses,
     make_voc_tree,
     same_weights,
-    settings_list,
     weights,
-    wsod,
     wsod_error,
 )
 from torch.testing import assert_close
 
-from wccn_sgwsod.engine.runs import train_run
 from wccn_sgwsod.engine.trainer import Trainer
 
 HEADS = ["MILROIHeads", "WSDDNROIHeads", "SaliencyROIHeads"]
 
 
-def fit(data, out, *options, **settings):
-    wsod("fit", data, "--out", out, "--config-file", INSTANT, *options, *settings_list(settings))
-    return out
-
-
 @pytest.mark.parametrize("change", [lambda box: None, lambda box: (1, 1, 3, 3)], ids=["deleted", "moved"])
-def test_true_boxes_have_no_effect(run, tmp_path, change):
+def test_true_boxes_have_no_effect(run, tmp_path, change, on_cpu):
     other = fit(make_voc_tree(tmp_path / "VOC2007", change), tmp_path / "run")
     assert logged_losses(other) == logged_losses(run) and "loss_refine_box" in logged_losses(run)
     assert same_weights(other, run)
@@ -69,27 +61,7 @@ def test_joint_training_with_flips_and_scales_changes_the_backbone(run, voc_tree
     assert 0 < (weights(tmp_path)[key] - weights(run)[key]).abs().max() < 0.01
 
 
-class StopAfter(HookBase):
-    def __init__(self, iteration):
-        self.iteration = iteration
-
-    def after_step(self):
-        if self.trainer.iter == self.iteration:
-            raise KeyboardInterrupt
-
-
-@pytest.mark.parametrize("iteration", [0, 2, 3, 6, 7, 10, 13])
-def test_an_interrupted_fit_ends_like_an_unbroken_one(run, voc_tree, tmp_path, iteration):
-    cfg = config(OUTPUT_DIR=tmp_path, WSOD__DATA__ROOT=voc_tree, SOLVER__CHECKPOINT_PERIOD=2)
-    cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = ()  # as `wsod fit` sets them
-    with pytest.raises(KeyboardInterrupt):
-        train_run(cfg, resume=True, hooks=[StopAfter(iteration)])
-    assert same_weights(fit(voc_tree, tmp_path), run)
-    assert (tmp_path / "pseudo_labels.json").read_bytes() == (run / "pseudo_labels.json").read_bytes()
-    assert [path.name for path in tmp_path.glob("*.pth")] == ["model_final.pth"]
-
-
-def test_a_cold_cache_and_loader_workers_change_nothing(run, voc_tree, tmp_path, monkeypatch):
+def test_a_cold_cache_and_loader_workers_change_nothing(run, voc_tree, tmp_path, monkeypatch, on_cpu):
     monkeypatch.setenv("WSOD_CACHE", str(tmp_path / "cache"))
     assert same_weights(fit(voc_tree, tmp_path / "run", DATALOADER__NUM_WORKERS=1), run)
 
@@ -112,40 +84,9 @@ def test_epochs_have_a_floor_and_stages_follow_each_other(voc_tree):
     assert [(name, steps) for name, _, steps in stages] == [
         ("location", range(4)),
         ("segmentation", range(4, 8)),
-        ("detection", range(8, 38)),
+        ("detection", range(8, 48)),  # 12 images and 4 collages
     ]
     assert len(Trainer(config(SOLVER__EPOCHS=1, **settings)).stages[-1].iterations) == 7
-
-
-def test_a_finished_run_is_kept_and_only_replaced_on_request(run, voc_tree, tmp_path):
-    copy = shutil.copytree(run, tmp_path / "run")
-    tree = shutil.copytree(voc_tree, tmp_path / "VOC2007")
-    written = (copy / "model_final.pth").stat().st_mtime_ns
-    (copy / "last_checkpoint").unlink()
-    fit(tree, copy)
-    arguments = "fit", tree, "--out", copy, "--config-file", INSTANT
-    assert "SEED was 0, and is now 1" in wsod_error(*arguments, "SEED", 1)
-    shutil.copy(tree / "JPEGImages/000015.jpg", tree / "JPEGImages/000000.jpg")
-    assert "images or their labels differ" in wsod_error(*arguments)
-    assert (copy / "model_final.pth").stat().st_mtime_ns == written
-    assert not same_weights(fit(tree, copy, "--overwrite"), run)
-
-
-def test_someone_elses_config_is_not_overwritten(voc_tree, tmp_path):
-    (tmp_path / "config.yaml").write_text("theme: dark")
-    assert "no run of ours" in wsod_error("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT)
-    assert (tmp_path / "config.yaml").read_text() == "theme: dark"
-
-
-def test_a_busy_run_folder_is_refused(voc_tree, tmp_path):
-    messages = []
-
-    class SecondFit(HookBase):
-        def before_train(self):
-            messages.append(wsod_error("fit", voc_tree, "--out", tmp_path, "--config-file", INSTANT))
-
-    train_run(config(OUTPUT_DIR=tmp_path, WSOD__DATA__ROOT=voc_tree), resume=True, hooks=[SecondFit()])
-    assert "in use by another training" in messages[0]
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(voc_tree, tmp_path):

@@ -27,7 +27,7 @@ def test_scores_are_the_mean_over_scales_flips_and_models(runs, voc_tree):
     cfg.WSOD.update(TEST_LONG_SIDES=(64, 128), TEST_FLIP=True, ENSEMBLE=[str(runs[1])])
     predictor = Detector(cfg).predictor
     photo = predictor.analyzer.open(make_records(voc_tree / "JPEGImages", ["000013.jpg"])[0])
-    features = predictor.analyzer.features(photo)
+    (features,) = predictor.analyzer.features([photo])
     regions, size = predictor.analyzer.regions(photo, features), {"height": 120, "width": 160}
 
     def one_view(run, long_side, mirrored):
@@ -38,7 +38,7 @@ def test_scores_are_the_mean_over_scales_flips_and_models(runs, voc_tree):
 
     first = [one_view(runs[0], side, mirrored) for side in (64, 128) for mirrored in (False, True)]
     expected = sum(each.scores for each in first) / 8 + one_view(runs[1], 128, False).scores / 2
-    found = predictor(proposal_inputs(regions, (96, 128), 300) | size | {"features": features}, photo)["scored_boxes"]
+    found = predictor.model.score_boxes(predictor.inputs(photo, features, regions))
     assert_close(found.scores, expected)
     assert_close(found.boxes, first[0].boxes, atol=1e-3, rtol=0)
 

@@ -1,7 +1,9 @@
 """Sharing work among the cores and among processes."""
 
+import logging
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +17,8 @@ import torch.distributed
 from detectron2.utils import comm
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -61,11 +65,19 @@ def one_thread() -> Iterator[int]:
         torch.set_num_threads(cores)
 
 
-def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """A bar on standard error: lively in a terminal, sparing in a log file, and absent if there is no work."""
-    interval = 0.2 if sys.stderr.isatty() else 30.0
-    hidden = not label or done >= total or not comm.is_main_process()
-    return tqdm(desc=f"{label:<22}", total=total, initial=done, unit=unit, mininterval=interval, disable=hidden)
+@contextmanager
+def progress_bar(label: str, total: int, unit: str, done: int = 0, shown: bool = True) -> Iterator[tqdm]:
+    """A bar on standard error: lively in a terminal, sparing in a log file, and absent if there is no work.
+
+    The work's time goes to the log, where the benchmark reads it.
+    """
+    interval, start = 0.2 if sys.stderr.isatty() else 30.0, time.perf_counter()
+    listed = label and done < total and comm.is_main_process()
+    options = {"total": total, "initial": done, "unit": unit, "mininterval": interval}
+    with tqdm(desc=f"{label:<22}", disable=not (listed and shown), **options) as bar:  # type: ignore[call-overload]
+        yield bar
+    if listed:
+        logger.info("%s: %d %ss in %.1f s", label, total - done, unit, time.perf_counter() - start)
 
 
 def in_threads(function: Callable[[T], U], items: Iterable[T], threads: int, ahead: int) -> Iterator[U]:
@@ -90,7 +102,8 @@ def map_batches(function: Callable[[list[T]], list[U]], batches: Sequence[list[T
     the same bits on any number of them. Threads suffice, since torch, Numba and Pillow release the GIL.
     """
     with one_thread() as cores, progress_bar(label, sum(map(len, batches)), "image") as bar:
-        for results in in_threads(torch.no_grad()(function), batches, cores, ahead=4 * cores):
+        work = torch.no_grad()(function)
+        for results in in_threads(work, batches, cores, ahead=4 * cores) if cores > 1 else map(work, batches):
             bar.update(len(results))
             yield from results
 

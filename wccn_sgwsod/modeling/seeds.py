@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 from torch import Tensor
 from torchvision.ops import box_iou
@@ -18,6 +17,7 @@ from ..hardware import send
 from ..ops.boxes import Size, mirror_boxes, rescale_boxes, share_inside, weighted_mean_box
 from ..ops.class_maps import peak_normalize
 from ..ops.saliency import saliency_contrast
+from ..proposals import superpixels
 from ..proposals.regions import Regions
 
 # Snapping: how tightly neighbours of one colour are tied, the Lab distance at which the tie fades, the pull of
@@ -93,9 +93,7 @@ def soft_iou(values: np.ndarray, regions: Regions) -> np.ndarray:
 def connected_parts(values: np.ndarray, regions: Regions, level: float, limit: int) -> np.ndarray:
     """S x K: a class map cut into at most `limit` connected parts above a level, the heaviest first."""
     inside = values > level
-    pairs = regions.pairs[inside[regions.pairs].all(axis=1)]
-    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(values), len(values)))
-    part_of = connected_components(graph, directed=False)[1]
+    part_of = superpixels.components(regions.pairs, inside)
     masses = np.bincount(part_of, values * regions.areas * inside)
     heaviest = np.argsort(-masses, kind="stable")[: np.clip(np.count_nonzero(masses), 1, limit)]
     return values[:, None] * (part_of[:, None] == heaviest)
@@ -129,9 +127,7 @@ def _split_touching(values: np.ndarray, regions: Regions, levels: Sequence[float
 
 
 def _extent(values: np.ndarray, regions: Regions) -> Tensor:
-    inside = (values >= _EXTENT_LEVEL * values.max())[regions.labels]
-    xs, ys = (np.flatnonzero(inside.any(axis)) for axis in (0, 1))
-    return torch.tensor([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1])
+    return torch.tensor(superpixels.extent(regions.labels, values >= _EXTENT_LEVEL * values.max()))
 
 
 def _box_mask(values: np.ndarray, box: Tensor, regions: Regions) -> np.ndarray:

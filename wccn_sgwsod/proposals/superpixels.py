@@ -117,6 +117,41 @@ def measure(labels: np.ndarray, lab: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 @njit(cache=True, nogil=True)
+def extent(labels: np.ndarray, chosen: np.ndarray) -> tuple[int, int, int, int]:
+    """The box around the chosen superpixels, of which there must be one."""
+    rows, columns = np.zeros(labels.shape[0], np.bool_), np.zeros(labels.shape[1], np.bool_)
+    for y in range(labels.shape[0]):
+        found = False
+        for x in range(labels.shape[1]):
+            inside = chosen[np.uint32(labels[y, x])]
+            columns[x] |= inside
+            found |= inside
+        rows[y] = found
+    ys, xs = np.flatnonzero(rows), np.flatnonzero(columns)
+    return xs[0], ys[0], xs[-1] + 1, ys[-1] + 1
+
+
+@njit(cache=True, nogil=True)
+def components(pairs: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """For each superpixel, the lowest one that it reaches through chosen neighbours.
+
+    SciPy takes ten times as long to set up a graph of this size, and holds the GIL.
+    """
+    roots = np.arange(len(chosen))
+    for pair in range(len(pairs)):
+        one, other = pairs[pair, 0], pairs[pair, 1]
+        if chosen[one] and chosen[other]:
+            while roots[one] != one:
+                one = roots[one]
+            while roots[other] != other:
+                other = roots[other]
+            roots[max(one, other)] = min(one, other)
+    for each in range(len(roots)):
+        roots[each] = roots[roots[each]]
+    return roots
+
+
+@njit(cache=True, nogil=True)
 def _between_cells(pixels: int, cells: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pixel along an axis: the cell before its centre, and the weight of the cell after."""
     position = np.clip((np.arange(pixels) + 0.5) * cells / pixels - 0.5, 0, cells - 1)
