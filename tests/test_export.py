@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-import supervision
 import yaml
 from detectron2.config import get_cfg
 from detectron2.data import DatasetMapper, load_proposals_into_dataset
@@ -72,7 +71,9 @@ def read_voc_export(folder):
 
 def read_yolo_export(folder):
     images = folder / yaml.safe_load((folder / "data.yaml").read_bytes())["train"]
-    data = supervision.DetectionDataset.from_yolo(str(images), str(folder / "labels/train"), str(folder / "data.yaml"))
+    data = pytest.importorskip("supervision").DetectionDataset.from_yolo(
+        str(images), str(folder / "labels/train"), str(folder / "data.yaml")
+    )
     by_stem = {path.rpartition("/")[2].removesuffix(".jpg"): found for path, found in data.annotations.items()}
     for stem in ("a_1", "b_1", "none", "png", "turned", "猫_2"):
         labels = [data.classes[index] for index in by_stem[stem].class_id]

@@ -161,6 +161,8 @@ def test_a_fit_trains_on_a_files_proposals(voc_tree, tmp_path):
 
 @pytest.mark.parametrize("method", ["regions", "selective-search", "edgeboxes"])
 def test_each_method_finds_a_plain_object_and_repeats_itself(tmp_path, monkeypatch, method):
+    if method != "regions" and not hasattr(opencv.cv2, "ximgproc"):
+        pytest.skip("this OpenCV is not the contrib build")
     picture = Image.new("RGB", (128, 96), "white")
     ImageDraw.Draw(picture).ellipse((50, 10, 109, 59), "red")
     picture.save(tmp_path / "ball.png")
@@ -175,7 +177,7 @@ def test_each_method_finds_a_plain_object_and_repeats_itself(tmp_path, monkeypat
 
 
 def test_without_contrib_the_message_says_how_to_switch(monkeypatch):
-    monkeypatch.delattr(opencv.cv2, "ximgproc")
+    monkeypatch.delattr(opencv.cv2, "ximgproc", raising=False)
     assert build_analyzer(config()).method == "regions"
     with pytest.raises(InputError, match="pip install opencv-contrib-python"):
         build_analyzer(config(WSOD__REGIONS__METHOD="edgeboxes"))

@@ -5,10 +5,12 @@ import shutil
 
 import pytest
 from helpers import INSTANT, load_json, make_images, wsod
-from playwright.sync_api import expect, sync_playwright
 
 from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
 from wccn_sgwsod.report.page import write_report
+
+playwright_api = pytest.importorskip("playwright.sync_api")
+expect, sync_playwright = playwright_api.expect, playwright_api.sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

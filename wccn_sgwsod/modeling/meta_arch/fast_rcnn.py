@@ -2,14 +2,20 @@
 
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.modeling.postprocessing import detector_postprocess
-from detectron2.structures import ImageList
+from detectron2.structures import Boxes, ImageList, Instances
 
-from .base import FeatureRCNN, Inputs
+from ...ops.boxes import mirror_boxes
+from .base import FeatureRCNN, Inputs, draw_of
 
 
 class FastRCNN(FeatureRCNN):
     """Stands in for GeneralizedRCNN so that cached features can skip the backbone. Checkpoints fit both."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
+        self.mirror_features: bool = cfg.WSOD.HEAD.MIRROR_FEATURES
 
     def _run_heads(self, batched_inputs: list[Inputs], targets: Any) -> Any:
         # In float32: ROIAlign would round the boxes to the features' type.
@@ -19,9 +25,22 @@ class FastRCNN(FeatureRCNN):
             each.get_fields().pop("box_scores", None)
         return self.roi_heads(None, {self.extractor.feature: features.tensor}, proposals, targets)
 
+    def _mirrored(self, inputs: Inputs) -> Inputs:
+        def turned(instances: Instances, field: str) -> Instances:
+            boxes = Boxes(mirror_boxes(instances.get(field).tensor, instances.image_size[1]))
+            return Instances(instances.image_size, **instances.get_fields() | {field: boxes})
+
+        return inputs | {
+            "features": self.features_of(inputs).flip(2),
+            "proposals": turned(inputs["proposals"], "proposal_boxes"),
+            "instances": turned(inputs["instances"], "gt_boxes"),
+        }
+
     def forward(self, batched_inputs: list[Inputs]) -> Any:
         if not self.training:
             return self.inference(batched_inputs)
+        if self.mirror_features:
+            batched_inputs = [self._mirrored(each) if draw_of(each).random() < 0.5 else each for each in batched_inputs]
         return self._run_heads(batched_inputs, [inputs["instances"].to(self.device) for inputs in batched_inputs])[1]
 
     def inference(self, batched_inputs: list[Inputs]) -> list[dict[str, Any]]:
