@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import timm
@@ -67,7 +68,7 @@ def test_cached_and_live_features_give_the_same_boxes(records, precision):
     cache.fill(records)
     cached = WeakMapper(config(), cache, is_train=False)(records[0])
     live = {key: value for key, value in cached.items() if key != "features"}
-    live["image"] = network_input(read_image(records[0]["file_name"]), cached["proposals"].image_size, "RGB")
+    live["image"] = network_input(read_image(Path(records[0]["file_name"])), cached["proposals"].image_size, "RGB")
     one, other = (output["scored_boxes"] for output in model([cached, live]))
     assert_close(one, other)
 

@@ -92,3 +92,10 @@ def test_fully_connected_layers_slide_as_convolutions():
     features = torch.randn(4, 18, 22)
     window = nn.functional.max_pool2d(features, 2)[:, 1:8, 2:9]
     assert_close(head.slide(features)[4, 5], head(window[None])[0])
+
+
+def test_dropout_keeps_half_of_the_units_and_doubles_them():
+    head = ClassicFCHead(config(), ShapeSpec(channels=1, height=1, width=1))
+    torch.manual_seed(0)
+    values = head._activate(torch.ones(3001, 7))
+    assert set(values.unique().tolist()) == {0, 2} and (values.mean(dim=0) - 1).abs().max() < 0.07

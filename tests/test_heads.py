@@ -13,6 +13,7 @@ from pytest import approx
 from torch import nn
 
 from wccn_sgwsod.modeling.roi_heads.base import WeakTarget
+from wccn_sgwsod.modeling.roi_heads.box_encoders import build_box_encoder
 from wccn_sgwsod.modeling.roi_heads.refinement import RefinementBranch
 from wccn_sgwsod.modeling.seeds import Seeds
 
@@ -160,3 +161,10 @@ def test_box_scores_multiply_the_pooled_features():
     boxes = torch.tensor([[0.0, 0, 16, 16], [16, 0, 32, 16]])
     found = head.look(FEATURES, boxes, torch.tensor([0.1, 0])).scores.detach()  # box 0's logits are doubled
     assert found == approx(torch.tensor([[9 / 10 * 16 / 17, 1 / 10 / 4], [1 / 2 / 17, 1 / 2 * 3 / 4]]))
+
+
+def test_the_context_encoder_pools_alike_in_training_and_at_test():
+    encoder = build_box_encoder(config(), ShapeSpec(channels=5, stride=16))
+    features, boxes = torch.randn(5, 7, 11), torch.tensor([[0.0, 0, 176, 112], [90, 60, 170, 110]])
+    trained, tested = (encoder.pool(encoder.train(mode).prepare(features), boxes) for mode in (True, False))
+    torch.testing.assert_close(trained, tested)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from torch.testing import assert_close
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, roi_pool
 
 from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene, paste_seed, plain_cells
 from wccn_sgwsod.modeling.seeds import Seeds, pack_masks
@@ -17,6 +17,7 @@ from wccn_sgwsod.ops.boxes import clip_boxes, fit_long_side, mirror_boxes, resca
 from wccn_sgwsod.ops.cpu_kernels import QuickCpuKernels, attend_head_by_head
 from wccn_sgwsod.ops.pooling import GLOBAL_POOLINGS, area_pool, box_means
 from wccn_sgwsod.ops.postprocess import ScoredBoxes, detect, select_pseudo_labels
+from wccn_sgwsod.ops.roi_pool import max_pool_boxes
 from wccn_sgwsod.ops.tiles import map_by_tiles
 from wccn_sgwsod.ops.weak_losses import image_classification_loss, location_loss, two_stream_log_scores
 
@@ -191,3 +192,14 @@ def test_boxes_follow_their_features_through_cloning_and_mirroring(seed):
     assert_close(box_means(scene.arrange(features), scene.seeds.boxes / 16), F.one_hot(scene.seeds.classes).float())
     ys, xs = np.nonzero(scene.arrange(features)[0].numpy())
     assert (scene.groups / 16).tolist() == [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]]
+
+
+@given(seeds, st.integers(0, 40), st.integers(1, 7))
+def test_max_pooling_and_its_gradient_agree_with_torchvision(seed, count, bins):
+    generator = torch.Generator().manual_seed(seed)
+    features = torch.randn(5, 9, 13, generator=generator, requires_grad=True)
+    boxes = (torch.rand(count, 2, 2, generator=generator) * 32).round().sort(dim=1).values.flatten(1) / 2
+    found, expected = max_pool_boxes(features, boxes, bins, torch.float32), roi_pool(features[None], [boxes], bins)
+    assert torch.equal(found, expected.flatten(2))
+    weights = torch.rand(found.shape, generator=generator)
+    assert_close(*(torch.autograd.grad((each.flatten(2) * weights).sum(), features) for each in (found, expected)))

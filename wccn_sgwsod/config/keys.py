@@ -138,7 +138,7 @@ def _add_heads(wsod: CfgNode) -> None:
 
     wsod.COLLAGES = CfgNode()  # pictures of seeds that are laid over each other, for the refinement branch
     wsod.COLLAGES.COUNT = 0
-    wsod.COLLAGES.REPEATS = 1  # how often an epoch shows each
+    wsod.COLLAGES.FILL_TO = 2000  # fewer are made where they and the images would be more than this
     wsod.COLLAGES.LONG_SIDE = 448
 
     wsod.REFINEMENT = CfgNode()

@@ -14,7 +14,7 @@ from ..data.images import Record
 from ..data.shelves import cache_folder
 from ..modeling import build_detector
 from ..parallel import one_thread
-from .stages import makes_collages, plan_stages
+from .stages import count_collages, plan_stages
 from .trainer import Trainer
 from .zoom import useful_zoom
 
@@ -40,20 +40,15 @@ def _run_bytes(model: nn.Module, num_images: int) -> int:
     )
 
 
-def _collage_bytes(cfg: CfgNode, analyzer: ImageAnalyzer, num_stages: int) -> int:
-    side = cfg.WSOD.COLLAGES.LONG_SIDE
-    largest = {"render": None, "height": side * 3 // 4, "width": side}
-    count = cfg.WSOD.COLLAGES.COUNT if makes_collages(cfg, num_stages) else 0
-    return count * (analyzer.feature_bytes(largest) + analyzer.region_bytes(largest))
-
-
 def disk_needs(trainer: Trainer) -> dict[Path, int]:
     """The bytes that a training will add to each folder, at most. For a moment there are two checkpoints."""
-    collages = _collage_bytes(trainer.cfg, trainer.cache.analyzer, len(trainer.stages))
-    run = _run_bytes(trainer.model, len(trainer.data.records)) + _run_bytes(trainer.model, 0)
+    cfg, cache, records = trainer.cfg, trainer.cache, trainer.data.records
+    side = cfg.WSOD.COLLAGES.LONG_SIDE
+    collage_bytes = cache.bytes_needed([{"digest": "a collage", "render": None, "height": side, "width": side}])
     return {
-        cache_folder(): trainer.cache.bytes_needed(trainer.data.records) + collages,
-        Path(trainer.cfg.OUTPUT_DIR): run,
+        cache_folder(): cache.bytes_needed(records)
+        + collage_bytes * count_collages(cfg, len(trainer.stages), len(records)),
+        Path(cfg.OUTPUT_DIR): _run_bytes(trainer.model, len(records)) + _run_bytes(trainer.model, 0),
     }
 
 
@@ -73,7 +68,7 @@ def estimate_fit(cfg: CfgNode, class_names: list[str], records: list[Record]) ->
     passes = _PASSES_PER_IMAGE * len(records) + sum(
         _PASSES_PER_STEP[each.name] * len(each.iterations) for each in stages
     )
-    passes += _PASSES_PER_COLLAGE * cfg.WSOD.COLLAGES.COUNT * makes_collages(cfg, len(stages))
+    passes += _PASSES_PER_COLLAGE * count_collages(cfg, len(stages), len(records))
     return Estimate(
         _START_SECONDS + min(timings) * passes / cores,
         sum(analyzer.feature_bytes(record) + analyzer.region_bytes(record) for record in records),

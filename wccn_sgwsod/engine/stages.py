@@ -21,16 +21,17 @@ class Stage(NamedTuple):
     iterations: range
 
 
-def makes_collages(cfg: CfgNode, num_stages: int) -> bool:
+def count_collages(cfg: CfgNode, num_stages: int, num_images: int) -> int:
     """Collages need seeds from finished stages, a branch that learns from boxes, and features that are kept."""
-    return num_stages > 1 and cfg.WSOD.REFINEMENT.ENABLED and trains_from_cache(cfg) and cfg.WSOD.COLLAGES.COUNT > 0
+    possible = num_stages > 1 and cfg.WSOD.REFINEMENT.ENABLED and trains_from_cache(cfg)
+    return max(0, min(cfg.WSOD.COLLAGES.COUNT, cfg.WSOD.COLLAGES.FILL_TO - num_images)) if possible else 0
 
 
 def plan_stages(cfg: CfgNode, names: Collection[str], num_images: int) -> list[Stage]:
     stages: list[Stage] = []
     for number, name in enumerate(names, start=1):
-        if number == len(names) and makes_collages(cfg, len(names)):
-            num_images += cfg.WSOD.COLLAGES.COUNT * cfg.WSOD.COLLAGES.REPEATS
+        if number == len(names):
+            num_images += count_collages(cfg, len(names), num_images)
         own = _stage_config(cfg, name, num_images)
         start = stages[-1].iterations.stop if stages else 0
         stages.append(Stage(name, own, range(start, start + own.SOLVER.MAX_ITER)))

@@ -32,7 +32,7 @@ from ..modeling.seeds import Seeds
 from ..ops.postprocess import LABEL_SELECTIONS
 from ..parallel import distributed_model, shared_map
 from .provenance import weights_fingerprint
-from .stages import Stage, build_optimizer, makes_collages, plan_stages
+from .stages import Stage, build_optimizer, count_collages, plan_stages
 from .testing import load_scoring_sets, score_model
 
 
@@ -171,8 +171,8 @@ class Trainer(DefaultTrainer):
         steps_done, is_last = self.iter - stage.iterations.start, stage is self.stages[-1]
         self.model.enter_stage(stage.name)
         records = self.data.records if stage is self.stages[0] else self._with_guidance(stage)
-        if is_last and makes_collages(self.cfg, len(self.stages)):
-            records = records + self._make_collages(records) * self.cfg.WSOD.COLLAGES.REPEATS
+        if is_last and (count := count_collages(self.cfg, len(self.stages), len(records))):
+            records = records + self._make_collages(records, count)
         mapper = WeakMapper(stage.cfg, self.cache, is_train=True, with_proposals=is_last)
         self.data_loader = training_batches(stage.cfg, records, mapper, self.seed + stage.iterations.start, steps_done)
         self.optimizer = self.build_optimizer(stage.cfg, self.model.train())
@@ -191,10 +191,9 @@ class Trainer(DefaultTrainer):
         found = shared_map(lambda record: pack_guidance(model.guidance(stage.name, mapper(record))), records, label)
         return [record | {"guidance": guidance} for record, guidance in zip(records, found, strict=True)]
 
-    def _make_collages(self, records: list[Record]) -> list[Record]:
-        settings, analyzer = self.cfg.WSOD.COLLAGES, self.cache.analyzer
-        shape = settings.COUNT, settings.LONG_SIDE, analyzer.extractor.stride
-        self._collages = plan_collages(records, analyzer.input_size, *shape, self.seed)
+    def _make_collages(self, records: list[Record], count: int) -> list[Record]:
+        analyzer, side = self.cache.analyzer, self.cfg.WSOD.COLLAGES.LONG_SIDE
+        self._collages = plan_collages(records, analyzer.input_size, count, side, analyzer.extractor.stride, self.seed)
         self.cache.fill(self._collages, label="Collages")
         return self._collages
 

@@ -31,7 +31,8 @@ def atomic_path(path: Path, durable: bool = False) -> Iterator[Path]:
                 os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)  # a full disk does not say which
+        if error.errno and not error.filename:  # a full disk does not say which
+            error.filename = str(path)
         raise
     finally:
         shutil.rmtree(temporary, ignore_errors=True)

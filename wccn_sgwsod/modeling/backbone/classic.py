@@ -16,7 +16,6 @@ from .classic_weights import TORCHVISION_MEAN, TORCHVISION_STD, classic_weights
 from .pretrained import PretrainedBackbone, wants_pretrained_weights
 
 _STRIDE = 16
-_DROPOUT = 0.5
 
 
 class _Convolution(NamedTuple):
@@ -125,7 +124,13 @@ class ClassicFCHead(nn.Module):
             _assign(cfg, [self.fc6, self.fc7], fitted)
 
     def _activate(self, values: Tensor) -> Tensor:
-        return F.dropout(F.relu(values), _DROPOUT, self.training)
+        if not self.training:
+            return F.relu(values)
+        # Dropout of one half. Eight coins come from each random number, as a CPU draws those one by one.
+        numbers = values.new_empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+        return F.relu(values) * (
+            2 * (numbers.view(torch.int8)[: values.numel()] < 0).view(values.shape).to(values.dtype)
+        )
 
     def forward(self, pooled: Tensor) -> Tensor:
         return self._activate(self.fc7(self._activate(self.fc6(pooled.flatten(1)))))

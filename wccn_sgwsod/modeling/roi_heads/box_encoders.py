@@ -1,6 +1,7 @@
 """From a feature map and boxes to one vector per box, in three steps that a head can come between."""
 
 import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_BOX_HEAD_REGISTRY, build_box_head
@@ -11,8 +12,11 @@ from torch import Tensor, nn
 from ...config import choose
 from ...hardware import to_working_type
 from ...ops.pooling import area_pool, box_means
+from ...ops.roi_pool import max_pool_boxes
 
 Prepared = tuple[Tensor, ...]
+
+_SHAPE_STEPS = (4, 8)  # rows and columns
 
 
 class BoxEncoder(nn.Module):
@@ -41,6 +45,8 @@ class StockBoxEncoder(BoxEncoder):
         bins = settings.POOLER_RESOLUTION
         self.pooler = ROIPooler(bins, [1 / shape.stride], settings.POOLER_SAMPLING_RATIO, settings.POOLER_TYPE)
         self.box_head = build_box_head(cfg, ShapeSpec(channels=shape.channels, height=bins, width=bins))
+        self.stride: int = shape.stride
+        self.takes_maxima: bool = settings.POOLER_TYPE == "ROIPool"
         self.pooled_shape = (shape.channels, bins, bins)
         self.pooled_size = shape.channels * bins * bins
         output = self.box_head.output_shape
@@ -50,6 +56,9 @@ class StockBoxEncoder(BoxEncoder):
         return (features.float()[None],)
 
     def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:
+        if self.takes_maxima and boxes.is_cpu:
+            dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+            return max_pool_boxes(prepared[0][0], boxes / self.stride, self.pooled_shape[1], dtype).flatten(1)
         with torch.autocast(boxes.device.type, enabled=False):  # in bf16, ROIPool fails and ROIAlign rounds the boxes
             return self.pooler(list(prepared), [Boxes(boxes)]).flatten(1)
 
@@ -82,7 +91,13 @@ class ContextBoxEncoder(BoxEncoder):
 
     def prepare(self, features: Tensor) -> Prepared:
         batch = to_working_type(features)[None].contiguous(memory_format=torch.channels_last)
-        return batch[0], self.neck(batch)[0]
+        if not self.training:
+            return batch[0], self.neck(batch)[0]
+        # Cloning gives maps of countless shapes, and a kernel takes longer to set up than to run. Zeros around a
+        # map bring it to one of a few, and change nothing as long as they stay zeros.
+        margins = 0, -features.shape[2] % _SHAPE_STEPS[1], 0, -features.shape[1] % _SHAPE_STEPS[0]
+        batch, inside = F.pad(batch, margins), F.pad(torch.ones_like(batch[0, 0]), margins)
+        return batch[0], (self.neck[2](self.neck[:2](batch) * inside) * inside)[0]
 
     def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:
         features, neck = prepared
