@@ -25,11 +25,14 @@ from hypothesis.extra import numpy as arrays
 from PIL import EpsImagePlugin, Image
 
 from wccn_sgwsod.config import load_config
+from wccn_sgwsod.data.coco import read_coco
 from wccn_sgwsod.engine.trainer import Trainer
 from wccn_sgwsod.errors import InputError
 from wccn_sgwsod.fileio.folders import image_names
 from wccn_sgwsod.fileio.images import read_image
 from wccn_sgwsod.fileio.reading import read_pickle
+from wccn_sgwsod.proposals.importers import read_proposal_file
+from wccn_sgwsod.proposals.store import write_proposal_file
 
 
 class Call:
@@ -91,6 +94,17 @@ def test_a_newer_run_is_refused_for_its_version_and_not_for_its_keys(tmp_path):
     (tmp_path / "config.yaml").write_text("WSOD: {A_LATER_KEY: 1, FORMAT_VERSION: 99}")
     with pytest.raises(InputError, match="newer version"):
         load_config(tmp_path / "config.yaml")
+
+
+def test_labels_and_proposals_carry_a_version_and_newer_ones_are_refused(run, tmp_path):
+    write_proposal_file(["a"], ["a.jpg"], [np.ones((1, 4))], tmp_path / "boxes.pkl")
+    labels, proposals = load_json(run / "pseudo_labels.json"), pickle.loads((tmp_path / "boxes.pkl").read_bytes())
+    assert labels["wsod_format_version"] == proposals["wsod_format_version"] == 1
+    (tmp_path / "boxes.json").write_text(json.dumps(labels | {"wsod_format_version": 2}))
+    (tmp_path / "boxes.pkl").write_bytes(pickle.dumps(proposals | {"wsod_format_version": 2}))
+    for read, name in [(read_coco, "boxes.json"), (read_proposal_file, "boxes.pkl")]:
+        with pytest.raises(InputError, match="newer version"):
+            read(tmp_path / name)
 
 
 def test_a_folder_that_links_to_itself_is_listed_once(tmp_path):

@@ -32,9 +32,9 @@ corners = st.builds(lambda xs, ys: (xs[0], ys[0], xs[1], ys[1]), spans(WIDTH), s
 
 
 def box_sets(min_size=0):
-    boxes = st.builds(LabelledBox, st.sampled_from(CLASSES), corners, st.floats(0, 1))
+    boxes = st.builds(LabelledBox, st.sampled_from(CLASSES), corners, st.floats(0, 1), st.just(False))
     images = st.lists(boxes, min_size=min_size, max_size=4).map(lambda each: ImageBoxes((HEIGHT, WIDTH), each))
-    return st.fixed_dictionaries(dict.fromkeys(NAMES, images)).map(lambda each: BoxSet(CLASSES, each))
+    return st.tuples(*[images] * 3).map(lambda each: BoxSet(CLASSES, dict(zip(NAMES, each, strict=True))))
 
 
 def plain(boxes):

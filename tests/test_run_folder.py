@@ -65,6 +65,10 @@ def test_a_finished_run_is_kept_and_only_replaced_on_request(run, voc_tree, tmp_
     fit(tree, copy)
     arguments = "fit", tree, "--out", copy, "--config-file", INSTANT
     assert "SEED was 0, and is now 1" in wsod_error(*arguments, "SEED", 1)
+    tags = (tree / "Annotations/000000.xml").read_text()
+    shutil.copy(tree / "Annotations/000005.xml", tree / "Annotations/000000.xml")
+    assert "images or their labels differ" in wsod_error(*arguments)
+    (tree / "Annotations/000000.xml").write_text(tags)
     shutil.copy(tree / "JPEGImages/000015.jpg", tree / "JPEGImages/000000.jpg")
     assert "images or their labels differ" in wsod_error(*arguments)
     assert (copy / "model_final.pth").stat().st_mtime_ns == written

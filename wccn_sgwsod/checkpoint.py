@@ -9,10 +9,10 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.utils.file_io import PathManager
 
-from .config import FORMAT_VERSION
 from .errors import InputError, listing
 from .fileio.reading import read_pickle, read_torch
 from .fileio.writing import atomic_path, write_bytes
+from .version import FORMAT_VERSION, check_format
 
 FINAL_CHECKPOINT = "model_final.pth"
 PERIODIC_CHECKPOINTS = "model_" + "[0-9]" * 7 + ".pth"
@@ -27,8 +27,7 @@ def read_checkpoint(name: str) -> dict[str, Any]:
     content = read_pickle(path) if path.suffix == ".pkl" else read_torch(path)
     if not isinstance(content, dict):
         raise InputError(f"{name} is not a checkpoint")
-    if not isinstance(version := content.get("format_version", FORMAT_VERSION), int) or version > FORMAT_VERSION:
-        raise InputError(f"{name} was written by a newer version of wccn_sgwsod; upgrade to read it")
+    check_format(content.get("format_version", 0), name)
     if "model" not in content:  # a `.pkl` then has Caffe2's names, as in Detectron2's ImageNet backbones
         caffe2 = {"model": content.get("blobs", content), "__author__": "Caffe2", "matching_heuristics": True}
         content = caffe2 if path.suffix == ".pkl" else {"model": content}

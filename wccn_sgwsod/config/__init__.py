@@ -1,13 +1,12 @@
 """The extension's config keys, their files, and checks of their values."""
 
 from .files import CONFIGS, DEFAULT_CONFIG, RUN_CONFIG, dump_config, load_config
-from .keys import FORMAT_VERSION, add_wsod_config, editable, flatten, trains_from_cache, with_classes
+from .keys import add_wsod_config, editable, flatten, trains_from_cache, with_classes
 from .values import check_ranges, choose
 
 __all__ = [
     "CONFIGS",
     "DEFAULT_CONFIG",
-    "FORMAT_VERSION",
     "RUN_CONFIG",
     "add_wsod_config",
     "check_ranges",

@@ -10,7 +10,8 @@ from detectron2.config import CfgNode, get_cfg
 from ..compat import MAIN_ONLY_KEYS
 from ..errors import InputError
 from ..fileio.reading import read_yaml
-from .keys import FORMAT_VERSION, add_wsod_config, flatten
+from ..version import check_format
+from .keys import add_wsod_config, flatten
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 DEFAULT_CONFIG = CONFIGS / "voc07" / "default.yaml"
@@ -38,8 +39,7 @@ def _merge_file(cfg: CfgNode, file: Path, merged: list[Path]) -> None:
     if not (stored := read_yaml(file)):
         raise InputError(f"the config file {file} is empty")
     try:
-        if (stored.get("WSOD") or {}).get("FORMAT_VERSION", 0) > FORMAT_VERSION:  # it may have keys that we lack
-            raise InputError(f"{file} was written by a newer version of wccn_sgwsod; upgrade to read it")
+        check_format((stored.get("WSOD") or {}).get("FORMAT_VERSION", 0), file)  # first: it may have later keys
         bases = stored.pop("_BASE_", [])
         for base in [bases] if isinstance(bases, str) else bases:
             _merge_file(cfg, file.parent / Path(base).expanduser(), [*merged, file.resolve()])

@@ -6,8 +6,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..hardware import best_device
-
-FORMAT_VERSION = 1  # of run folders and checkpoints
+from ..version import FORMAT_VERSION
 
 
 def add_wsod_config(cfg: CfgNode) -> None:

@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..fileio.reading import read_json
 from ..fileio.writing import write_json
 from ..limits import CLASSES
+from ..version import FORMAT_KEY, FORMAT_VERSION, check_format
 from .boxes import BoxSet, ImageBoxes, LabelledBox
 
 _Entry = dict[str, Any]
@@ -35,6 +36,7 @@ def _by_id(entries: list[_Entry], kind: str) -> dict[str, _Entry]:
 def _read(path: Path) -> tuple[list[str], list[tuple[_Entry, list[tuple[str, _Entry]]]]]:
     """The class names, and each image with the class and entry of each of its annotations."""
     content = read_json(path)
+    check_format(content.get(FORMAT_KEY, 0), path)
     names = {key: str(entry["name"]).strip() for key, entry in _by_id(content["categories"], "categories").items()}
     CLASSES.check(len(names), path)
     if nameless := [entry["id"] for entry in content["categories"] if entry["name"] in (None, "")]:
@@ -96,4 +98,10 @@ def coco_content(boxes: BoxSet) -> dict[str, Any]:
     for number, annotation in enumerate(annotations, start=1):
         annotation["id"] = number
     categories = [{"id": number, "name": name} for name, number in category_ids.items()]
-    return {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+    return {
+        FORMAT_KEY: FORMAT_VERSION,
+        "info": {},
+        "images": images,
+        "categories": categories,
+        "annotations": annotations,
+    }

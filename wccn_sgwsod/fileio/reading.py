@@ -36,6 +36,8 @@ _DAMAGE = (
 
 
 def file_digest(path: Path) -> str:
+    """Of a file of weights or proposals."""
+    ARRAY_FILE.check_file(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..fileio.reading import read_mat, read_pickle
 from ..limits import PROPOSALS
 from ..ops.boxes import Size
+from ..version import FORMAT_KEY, check_format
 
 _OVERHANG = 1.0  # pixels by which a box may pass its image's edge
 
@@ -80,6 +81,7 @@ def read_proposal_file(path: Path) -> ProposalFile:
             content, convention = {key: _cells(value) for key, value in read_mat(path).items()}, _MATLAB
         else:
             content = read_pickle(path)
+            check_format(content.get(FORMAT_KEY, 0), path)
             convention = _DETECTRON2 if "objectness_logits" in content else _DETECTRON
         boxes, ids = content["boxes"], _first(content, "names", "ids", "indexes", "images")
         if (mode := BoxMode(content.get("bbox_mode", BoxMode.XYXY_ABS))) != BoxMode.XYXY_ABS:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..fileio.writing import write_bytes
+from ..version import FORMAT_KEY, FORMAT_VERSION
 from .regions import ListedRegions, Regions, TreeRegions
 
 
@@ -38,8 +39,5 @@ def write_proposal_file(ids: Sequence[str | int], names: list[str], boxes: list[
     Detectron2 ignores `names`. With them, our own reader cannot take the id 2 for the image 2.jpg.
     """
     logits = [rank_logits(len(each)) for each in boxes]
-    write_bytes(
-        path,
-        pickle.dumps({"ids": list(ids), "names": names, "boxes": boxes, "objectness_logits": logits}),
-        durable=True,
-    )
+    content = {"ids": list(ids), "names": names, "boxes": boxes, "objectness_logits": logits}
+    write_bytes(path, pickle.dumps(content | {FORMAT_KEY: FORMAT_VERSION}), durable=True)
