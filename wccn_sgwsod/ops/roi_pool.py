@@ -3,7 +3,7 @@
 torchvision's goes channel by channel on one core, in float32 alone, and takes as long as all of VGG16's convolutions.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from ..parallel import in_threads
 from .pooling import as_tokens
 
 _CHUNK = 16  # boxes, whose output stays in the core's cache while it is turned and cast
@@ -31,6 +32,8 @@ def _maxima(tokens: np.ndarray, width: int, rows: np.ndarray, columns: np.ndarra
     pooled = np.empty((len(rows), depth, bins * bins), np.float32)
     best, where = np.empty((bins * bins, depth), np.float32), np.empty((bins * bins, depth), np.int32)
     for box in range(len(rows)):
+        if len(places):
+            where = places[box]
         for index in range(bins * bins):
             (top, bottom), (left, right) = rows[box, index // bins], columns[box, index % bins]
             values, cells = best[index], where[index]
@@ -45,8 +48,6 @@ def _maxima(tokens: np.ndarray, width: int, rows: np.ndarray, columns: np.ndarra
         for channel in range(depth):
             for index in range(bins * bins):
                 pooled[box, channel, index] = best[index, channel]
-        if len(places):
-            places[box] = where
     return pooled
 
 
@@ -55,17 +56,15 @@ def _add_at(totals: np.ndarray, gradients: np.ndarray, places: np.ndarray) -> No
     for box in range(len(places)):
         for index in range(places.shape[1]):
             for channel in range(places.shape[2]):
-                if (cell := places[box, index, channel]) >= 0:
+                cell = places[box, index, channel]
+                if cell >= 0:
                     totals[np.uint32(cell), channel] += gradients[box, channel, index]
 
 
-def _over_cores(work: Any, count: int) -> list:
+def _over_cores(work: Callable[[list[slice]], Any], count: int) -> list:
     """`work` gets a list of slices of the boxes, one list for each core."""
     chunks, cores = [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)], torch.get_num_threads()
-    with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        results = list(pool.map(work, (chunks[core::cores] for core in range(cores))))
-    torch.set_num_threads(cores)
-    return results
+    return list(in_threads(work, (chunks[core::cores] for core in range(cores)), cores, ahead=cores))
 
 
 class _MaxPool(torch.autograd.Function):
