@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import INSTANT, load_json, wsod, wsod_error
+from helpers import INSTANT, fit, load_json, wsod, wsod_error
 from torch.testing import assert_close
 
 from wccn_sgwsod import Detector
@@ -41,6 +41,17 @@ def test_scores_are_the_mean_over_scales_flips_and_models(runs, voc_tree):
     found = predictor.model.score_boxes(predictor.inputs(photo, features, regions))
     assert_close(found.scores, expected)
     assert_close(found.boxes, first[0].boxes, atol=1e-3, rtol=0)
+
+
+def test_several_heads_all_train_and_are_averaged(voc_tree, tmp_path):
+    predictor = Detector.load(fit(voc_tree, tmp_path, WSOD__HEAD__COUNT=2, WSOD__REFINEMENT__SECOND_LOOK=0)).predictor
+    photo = predictor.analyzer.open(make_records(voc_tree / "JPEGImages", ["000013.jpg"])[0])
+    (features,), model = predictor.analyzer.features([photo]), predictor.model
+    inputs = predictor.inputs(photo, features, predictor.analyzer.regions(photo, features))
+    boxes = inputs["proposals"].proposal_boxes.tensor
+    one, other = (head.look(features.to(model.device), boxes, boxes[:, 0]).scores for head in model.heads)
+    assert all(head.refinement.regressor.bias.any() for head in model.heads) and not torch.equal(one, other)
+    assert_close(model.score_boxes(inputs).scores, (one + other) / 2)
 
 
 def test_an_ensemble_from_the_command_line(runs, voc_tree, tmp_path):

@@ -1,6 +1,5 @@
-# The default recipe with more spent on it.
+# The default recipe with several heads, whose mistakes partly cancel.
 _BASE_: default.yaml
-SOLVER:
-  EPOCHS: 6.0
 WSOD:
-  TEST_FLIP: True
+  HEAD:
+    COUNT: 3

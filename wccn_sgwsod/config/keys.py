@@ -118,6 +118,7 @@ def _add_map_stages(wsod: CfgNode) -> None:
 
 def _add_heads(wsod: CfgNode) -> None:
     wsod.HEAD = CfgNode()
+    wsod.HEAD.COUNT = 1  # weak heads that train side by side; their boxes and scores are averaged
     wsod.HEAD.LOSS_WEIGHT = 1.0  # of the weak head's own losses: WCCN's lambda
     wsod.HEAD.SAMPLES = 0  # if positive, a two-stream head that has seeds trains on them and this many others
     wsod.HEAD.MIRROR_FEATURES = False  # mirror feature maps at random in training

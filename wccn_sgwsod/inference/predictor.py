@@ -50,7 +50,7 @@ class Predictor:
             else:
                 features = self.model.extractor(self.analyzer.pixels(photo, long_side, mirrored))
             size = self.analyzer.input_size(photo.size, long_side)
-            views.append(View(self.model.roi_heads.look, features, size, mirrored, weight / len(self._views)))
+            views += self.model.views_of(features, size, mirrored, weight / len(self._views))
         return views
 
     def inputs(self, photo: Photo, features: torch.Tensor, regions: Regions) -> Inputs:

@@ -66,8 +66,12 @@ class WCCN(WeakRCNN):
     def stages(self) -> dict[str, list[nn.Module]]:
         if not self.staged:
             return super().stages
-        modules = {"location": self.location, "segmentation": self.segmentation, "detection": self.roi_heads}
-        return {name: [module] for name, module in modules.items() if module is not None}
+        modules: dict[str, list] = {
+            "location": [self.location],
+            "segmentation": [self.segmentation],
+            "detection": self.heads,
+        }
+        return {name: each for name, each in modules.items() if each != [None]}
 
     def class_maps(self, inputs: Inputs) -> Tensor:
         return _Cascade(self, inputs).maps()

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.modeling import META_ARCH_REGISTRY, build_roi_heads
 from torch import Tensor, nn
 
 from ...errors import InputError
 from ...hardware import send
-from ...ops.boxes import rescale_boxes
+from ...ops.boxes import Size, rescale_boxes
 from ...ops.postprocess import ScoredBoxes, detect
 from ..roi_heads.base import WeakROIHeads, WeakTarget
 from ..roi_heads.views import View, predict
@@ -34,6 +35,8 @@ class WeakRCNN(FeatureRCNN):
             raise InputError(
                 f"{type(self).__name__} needs a weak head, and {cfg.MODEL.ROI_HEADS.NAME} learns from boxes"
             )
+        shape = self.backbone.output_shape()
+        self.other_heads = nn.ModuleList(build_roi_heads(cfg, shape) for _ in range(cfg.WSOD.HEAD.COUNT - 1))
         guided = cfg.WSOD.CLASSIFIER.ENABLED and self.roi_heads.uses_seeds and not self.makes_class_maps
         self.tag_classifier = TagClassifier(cfg) if guided else None
         self.seed_finder = SeedFinder.from_config(cfg)
@@ -42,10 +45,15 @@ class WeakRCNN(FeatureRCNN):
         self.max_detections: int = cfg.TEST.DETECTIONS_PER_IMAGE
 
     @property
+    def heads(self) -> list[Any]:
+        """WSOD.HEAD.COUNT of them, which start and are augmented differently. Their scores are averaged."""
+        return [self.roi_heads, *self.other_heads]
+
+    @property
     def stages(self) -> dict[str, list[nn.Module]]:
         if self.tag_classifier is None:
             return super().stages
-        return {"classifier": [self.tag_classifier], "detection": [self.backbone, self.roi_heads]}
+        return {"classifier": [self.tag_classifier], "detection": [self.backbone, *self.heads]}
 
     def class_maps(self, inputs: Inputs) -> Tensor:
         """h x w x T maps of an image's tags, from 0 to 1."""
@@ -77,7 +85,11 @@ class WeakRCNN(FeatureRCNN):
             for inputs, found in zip(batched_inputs, seeds, strict=True)
         ]
         proposals = [inputs["proposals"] for inputs in batched_inputs]
-        return self.roi_heads(None, {self.extractor.feature: features}, proposals, targets)[1]
+        losses = [head(None, {self.extractor.feature: features}, proposals, targets)[1] for head in self.heads]
+        return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}
+
+    def views_of(self, features: Tensor, size: Size, mirrored: bool = False, weight: float = 1.0) -> list[View]:
+        return [View(head.look, features, size, mirrored, weight / len(self.heads)) for head in self.heads]
 
     def among_candidates(self, scores: Tensor, inputs: Inputs) -> Tensor:
         """A head's R x C scores at test, after the earlier stages have had their say."""
@@ -86,7 +98,7 @@ class WeakRCNN(FeatureRCNN):
     def score_boxes(self, inputs: Inputs) -> ScoredBoxes:
         """One image's boxes, in its original pixels, before any threshold. It may bring `views` to average over."""
         proposals = inputs["proposals"]
-        views = inputs.get("views") or [View(self.roi_heads.look, self.features_of(inputs), proposals.image_size)]
+        views = inputs.get("views") or self.views_of(self.features_of(inputs), proposals.image_size)
         boxes, scores = predict(views, proposals, self.roi_heads.second_look)
         boxes = rescale_boxes(boxes, proposals.image_size, (inputs["height"], inputs["width"]))
         return ScoredBoxes(boxes, self.among_candidates(scores, inputs))
