@@ -3,6 +3,7 @@ _BASE_: ../Base-DINOv2.yaml
 MODEL:
   META_ARCHITECTURE: WCCN
   ROI_HEADS:
+    NMS_THRESH_TEST: 0.3
     NAME: MILROIHeads
   ROI_BOX_HEAD:
     NAME: ContextBoxEncoder

@@ -10,6 +10,8 @@ from numba import njit
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ..hardware import has_bf16
+
 _PLAIN_OPTIONS = {"attn_mask": None, "dropout_p": 0.0, "is_causal": False, "scale": None}
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()  # MKL marks an x86 build
 _TYPICAL_ROWS = 1024
@@ -80,7 +82,7 @@ class QuickCpuKernels(TorchFunctionMode):
         if func is F.linear and _HAS_ONEDNN and len(args) == 3:
             inputs, weight, bias = args
             dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-            native = dtype == torch.float32 or torch.cpu._is_avx512_bf16_supported()
+            native = dtype == torch.float32 or has_bf16(torch.device("cpu"))
             if native and isinstance(weight, nn.Parameter) and _is_constant(weight) and _is_constant(inputs):
                 return self._linear(inputs.to(dtype), weight, bias if bias is None else bias.to(dtype))
         return func(*args, **kwargs)
