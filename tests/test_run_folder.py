@@ -12,12 +12,16 @@ import pytest
 import timm
 import torch
 from detectron2.engine import HookBase
-from helpers import INSTANT, config, fit, same_weights, wsod_error
+from helpers import INSTANT, INSTANT_FAST_RCNN, config, fit, same_weights, wsod_error
 from kills import fit_with_kills
 from safetensors.torch import save_file
 
 from wccn_sgwsod.config import load_config
+from wccn_sgwsod.data.images import make_records
+from wccn_sgwsod.data.sources import FolderSource
 from wccn_sgwsod.engine.runs import train_run
+from wccn_sgwsod.engine.testing import ScoringSet
+from wccn_sgwsod.engine.trainer import Trainer
 from wccn_sgwsod.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
@@ -66,6 +70,7 @@ def test_a_finished_run_is_kept_and_only_replaced_on_request(run, voc_tree, tmp_
     arguments = "fit", tree, "--out", copy, "--config-file", INSTANT
     assert "SEED was 0, and is now 1" in wsod_error(*arguments, "SEED", 1)
     tags = (tree / "Annotations/000000.xml").read_text()
+    assert "ZOOM_LIMIT was 1, and is now 2" in wsod_error(*arguments, "WSOD.MAX_ZOOM", 2)
     shutil.copy(tree / "Annotations/000005.xml", tree / "Annotations/000000.xml")
     assert "images or their labels differ" in wsod_error(*arguments)
     (tree / "Annotations/000000.xml").write_text(tags)
@@ -174,3 +179,26 @@ def test_two_fits_share_a_cold_cache(run, voc_tree, tmp_path):
     fits = [subprocess.Popen([*command, tmp_path / name], env=environment) for name in "ab"]
     assert [each.wait() for each in fits] == [0, 0]
     assert same_boxes(tmp_path / "a", run) and same_boxes(tmp_path / "b", run)
+
+
+def test_labels_are_deleted_neither_for_a_lost_model_nor_as_a_new_runs_input(run, voc_tree, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    retraining = "--config-file", INSTANT_FAST_RCNN, "--overwrite", "WSOD.PSEUDO_LABELS", copy / "pseudo_labels.json"
+    assert "its own input" in wsod_error("fit", voc_tree, "--out", copy, *retraining)
+    (copy / "model_final.pth").unlink()
+    assert "has lost its" in wsod_error("fit", voc_tree, "--out", copy, "--config-file", INSTANT)
+    assert same_boxes(copy, run)
+
+
+def test_a_run_with_no_step_left_is_still_scored(run, voc_tree, tmp_path):
+    trainer = Trainer(fit_config(voc_tree, shutil.copytree(run, tmp_path / "run")))
+    source = FolderSource(voc_tree, split="test")
+    trainer.scoring_sets = [ScoringSet("voc_2007_test", source, make_records(*source.images()), source.truth())]
+    trainer.resume_or_load()
+    assert trainer.train()["bbox"]["AP50"] >= 0 and trainer.start_iter == trainer.max_iter
+
+
+def test_a_resumed_run_files_features_under_its_checkpoints_backbone(run, voc_tree, tmp_path):
+    own, other = (Trainer(fit_config(voc_tree, tmp_path, SEED=seed)) for seed in (0, 1))
+    other.resume_from(run / "model_final.pth")
+    assert other.cache.feature_shelf.folder == own.cache.feature_shelf.folder

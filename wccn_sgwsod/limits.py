@@ -1,4 +1,4 @@
-"""How large an input may be. Each limit lies far above real use, and docs/limits.md lists them."""
+"""How large an input may be. Each limit lies far above real use, and docs/reliability.md lists them."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -47,11 +47,16 @@ def process_group() -> Iterator[None]:
 
 
 def distributed_model(model: torch.nn.Module, device: torch.device) -> DistributedDataParallel:
-    """Detectron2's `create_ddp_model` fails for a model on the CPU."""
-    if device.type == "cuda":
-        return DistributedDataParallel(model, [device], broadcast_buffers=False)
-    group = None if torch.distributed.get_backend() == "gloo" else torch.distributed.new_group(backend="gloo")
+    """Without the `device_ids` of Detectron2's `create_ddp_model`, which fail on a CPU and move seeds to a GPU."""
+    needs_gloo = device.type == "cpu" and torch.distributed.get_backend() != "gloo"
+    group = torch.distributed.new_group(backend="gloo", timeout=PATIENCE) if needs_gloo else None
     return DistributedDataParallel(model, broadcast_buffers=False, process_group=group)
+
+
+def gather_work(result: T) -> list[T]:
+    """Each process's result. Beside NCCL, Detectron2's gather would give up on a slow one after half an hour."""
+    comm.synchronize()
+    return comm.all_gather(result)
 
 
 @contextmanager
@@ -120,5 +125,5 @@ def own_share(items: Sequence[T]) -> Sequence[T]:
 
 def shared_map(function: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
     """`parallel_map` over all processes: each item is computed by one, and all get every result."""
-    shares = comm.all_gather(list(parallel_map(function, own_share(items), label)))
+    shares = gather_work(list(parallel_map(function, own_share(items), label)))
     return [shares[index % len(shares)][index // len(shares)] for index in range(len(items))]

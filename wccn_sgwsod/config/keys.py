@@ -36,6 +36,7 @@ def _add_data(wsod: CfgNode) -> None:
 
     wsod.LONG_SIDE = 592  # of the network's input, in pixels; both sides are rounded to the backbone's stride
     wsod.MAX_ZOOM = 1  # training may enlarge the input up to this many times, if the objects turn out to be small
+    wsod.ZOOM_LIMIT = 1  # filled in: the MAX_ZOOM under which a run chose its sizes
     wsod.TILE_SIDE = 0  # if positive, the backbone takes a larger input in overlapping tiles of at most this side
     wsod.TRAIN_LONG_SIDES = ()  # if not empty, training draws one of these for each image
     wsod.TEST_LONG_SIDES = ()  # if not empty, scores are averaged over these

@@ -1,7 +1,9 @@
 """From one image to its features and its regions, as a config says."""
 
 import math
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +27,7 @@ from .images import Photo, Record, network_input, open_photo
 from .proposal_files import ImportedProposals
 
 PROPOSAL_METHODS = ("regions", "selective-search", "edgeboxes")
+_GPU_TURNS = threading.Semaphore(2)  # or its memory would hold a batch for every core
 _REGION_BYTES_PER_PIXEL = 1.8  # as VOC's take at the default settings
 
 
@@ -87,7 +90,9 @@ class ImageAnalyzer:
 
     def features(self, photos: Sequence[Photo]) -> Tensor:
         """B x D x h x w on the CPU, for photos of one input size."""
-        return self.extractor(torch.stack([self.pixels(photo) for photo in photos])).cpu()
+        pixels = torch.stack([self.pixels(photo) for photo in photos])
+        with nullcontext() if self.extractor.device.type == "cpu" else _GPU_TURNS:
+            return self.extractor(pixels).cpu()
 
     def regions(self, photo: Photo, features: Tensor | None, imported: ImportedProposals | None = None) -> Regions:
         """The features are computed here if they are needed and not given."""

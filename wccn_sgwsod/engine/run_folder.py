@@ -32,8 +32,10 @@ _RESULTS = (
     METRICS,
     ENVIRONMENT,
     "events.out.tfevents.*",
+    "inference/*/detections.json",
+    "inference/*/results/*/Main/comp*.txt",
 )
-# Keys that do not change what is learned. Paths to data and weights are among them, since fingerprints are compared.
+# Keys that do not change what is learned. Paths are among them where a fingerprint covers the content.
 _INCIDENTAL = (
     "OUTPUT_DIR",
     "MODEL.DEVICE",
@@ -102,6 +104,15 @@ class RunFolder:
         has_results = self.checkpoint() or PSEUDO_LABELS in present
         if has_results and (differences := self.differences(cfg, may_change)):
             raise InputError(f"{self.path} holds a different run:{listing(differences, 5)}\n{_ADVICE}")
+
+    def check_nothing_is_lost(self, cfg: CfgNode, overwrite: bool) -> None:
+        """Before a new run clears the folder."""
+        results = {path.resolve() for pattern in _RESULTS for path in self.path.glob(pattern)}
+        for name in filter(None, (cfg.MODEL.WEIGHTS, cfg.WSOD.PSEUDO_LABELS)):
+            if Path(name).resolve() in results:
+                raise InputError(f"a new run in {self.path} would delete its own input {name}; choose another folder")
+        if not overwrite and (self.path / PSEUDO_LABELS).exists():
+            raise InputError(f"{self.path} holds a finished run that has lost its {FINAL_CHECKPOINT}. {_ADVICE}")
 
     def clear(self) -> None:
         for pattern in _RESULTS:

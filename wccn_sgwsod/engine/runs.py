@@ -73,6 +73,7 @@ def _started(cfg: CfgNode, data: TrainingSet, folder: RunFolder, overwrite: bool
     trainer = Trainer(with_zoom(cfg, 1), data)
     if not overwrite:
         folder.check_holds_no_other(trainer.cfg, ())
+    folder.check_nothing_is_lost(cfg, overwrite)
     check_room(disk_needs(trainer))
     if (zoom := choose_zoom(trainer, cfg.WSOD.MAX_ZOOM)) > 1:
         trainer = Trainer(with_zoom(cfg, zoom), data)

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 import weakref
+import zlib
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,8 @@ class Trainer(DefaultTrainer):
     def resume_from(self, path: Path) -> None:
         checkpoint = read_checkpoint(str(path))
         self.checkpointer.load_weights(checkpoint, str(path))
+        if self.model.extractor.frozen:  # the cache's key must be that of the weights that were just loaded
+            self.cache = ImageCache(self.cache.analyzer)
         if "trainer" not in checkpoint:
             raise InputError(f"{path} holds weights alone, so training cannot go on from it")
         self.load_state_dict(checkpoint["trainer"])
@@ -143,11 +146,11 @@ class Trainer(DefaultTrainer):
             extra, self._hooks = self._hooks, []
             self.register_hooks([*self.build_hooks(), *extra])
             results = super().train()
-            self.data_loader.close()
+        elif self.scoring_sets:  # the training may have been interrupted while it scored
+            results = score_model(Predictor(self.cfg, self.model), self.scoring_sets)
         if comm.is_main_process():
             if not Path(self.cfg.OUTPUT_DIR, FINAL_CHECKPOINT).exists():  # the last step also had a periodic one
                 self.checkpointer.save(Path(FINAL_CHECKPOINT).stem, iteration=self.iter)
-            self.cache.forget(self._collages)  # no other training would meet them again
             for path in Path(self.cfg.OUTPUT_DIR).glob(PERIODIC_CHECKPOINTS):
                 path.unlink()
         return results
@@ -165,6 +168,13 @@ class Trainer(DefaultTrainer):
         if self.stage is None or self.iter not in self.stage.iterations:
             self._enter(next(stage for stage in self.stages if self.iter in stage.iterations))
         super().before_step()
+
+    def after_step(self) -> None:
+        if self.iter + 1 == self.max_iter:  # before the final checkpoint, after which nothing knows the collages
+            self.data_loader.close()
+            comm.synchronize()
+            self.cache.forget(self._collages)
+        super().after_step()
 
     def _enter(self, stage: Stage) -> None:
         self.stage, self._parallel_model, self.data_loader = stage, None, None
@@ -193,7 +203,10 @@ class Trainer(DefaultTrainer):
 
     def _make_collages(self, records: list[Record], count: int) -> list[Record]:
         analyzer, side = self.cache.analyzer, self.cfg.WSOD.COLLAGES.LONG_SIDE
-        self._collages = plan_collages(records, analyzer.input_size, count, side, analyzer.extractor.stride, self.seed)
+        planned = plan_collages(records, analyzer.input_size, count, side, analyzer.extractor.stride, self.seed)
+        # They leave the cache with this training, so another that makes the same ones must not share them.
+        owner = f"{zlib.crc32(bytes(Path(self.cfg.OUTPUT_DIR).absolute())):08x}"
+        self._collages = [each | {"digest": each["digest"] + owner} for each in planned]
         self.cache.fill(self._collages, label="Collages")
         return self._collages
 

@@ -23,7 +23,7 @@ def with_zoom(cfg: CfgNode, zoom: int) -> CfgNode:
     """A copy that works at `zoom` times the size, with as many proposals for each area, and zooms no further."""
     cfg = editable(cfg)
     wsod = cfg.WSOD
-    wsod.MAX_ZOOM = 1
+    wsod.ZOOM_LIMIT, wsod.MAX_ZOOM = max(wsod.ZOOM_LIMIT, wsod.MAX_ZOOM), 1
     wsod.LONG_SIDE *= zoom
     wsod.REGIONS.LONG_SIDE *= zoom
     for key in ("TRAIN_LONG_SIDES", "TEST_LONG_SIDES"):

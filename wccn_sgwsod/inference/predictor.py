@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
-from detectron2.utils import comm
 
 from ..checkpoint import StrictCheckpointer, read_checkpoint
 from ..config import choose
@@ -23,7 +22,7 @@ from ..modeling.meta_arch.base import FeatureRCNN, Inputs
 from ..modeling.roi_heads.views import View
 from ..ops.boxes import rescale_boxes
 from ..ops.postprocess import LABEL_SELECTIONS, select_pseudo_labels
-from ..parallel import map_batches, own_share, shared_map
+from ..parallel import gather_work, map_batches, own_share, shared_map
 from ..proposals.regions import Regions
 
 
@@ -78,7 +77,7 @@ class Predictor:
         check_room({cache_folder(): cache.bytes_needed(records)})
         with inference_context(self.model):
             own = dict(map_batches(boxes_of, cache.batches(list(own_share(records))), label))
-        found = ChainMap(*comm.all_gather(own))
+        found = ChainMap(*gather_work(own))
         return BoxSet(self.class_names, {record["name"]: found[record["name"]] for record in records})
 
     def detect_all(self, records: list[Record], store: bool = False) -> BoxSet:

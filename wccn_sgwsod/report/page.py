@@ -48,7 +48,7 @@ def read_curves(metrics: Path) -> dict[str, list[tuple[float, float]]]:
 
 def _write_pictures(record: Record, number: int, class_maps: ClassMaps | None, folder: Path) -> None:
     """Files are named by numbers alone, so no name or tag of the user's reaches a path or an address."""
-    thumbnail = Image.fromarray(read_image(Path(record["file_name"]), _THUMBNAIL_SIDE))
+    thumbnail = Image.fromarray(read_image(Path(record["file_name"]), _THUMBNAIL_SIDE, record["digest"]))
     thumbnail.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
     write_picture(folder / f"{number}.jpg", thumbnail)
     if class_maps:

@@ -53,4 +53,5 @@ class PretrainedBackbone(Backbone):
         raise NotImplementedError
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return {self.feature: self.feature_map(images[:, self.rgb_order] * self.input_scale + self.input_shift)}
+        rgb = images.flip(1) if self.rgb_order[0] else images
+        return {self.feature: self.feature_map(rgb * self.input_scale + self.input_shift)}
