@@ -41,7 +41,7 @@ def test_the_location_net_pools_each_image_alone(pooling, pooled):
     head = LocationHead(config(classes="ab", **settings), channels=1)
     head.classifier.weight.data, head.classifier.bias.data = torch.tensor([[1.0], [2]]), torch.zeros(2)
     small, large = torch.tensor([[[3.0, -1]]]), torch.zeros(1, 5, 9)
-    loss = head.loss([head(small), head(large)], [torch.tensor([0]), torch.tensor([1])])
+    loss = head.loss([head(small), head(large)], [torch.tensor([0]), torch.tensor([1])], [np.random.default_rng(0)] * 2)
     assert loss.item() == approx((log(1 + exp(-pooled)) + log(1 + exp(2 * pooled)) + 2 * log(2)) / 2)
 
 
@@ -139,7 +139,8 @@ def test_at_test_mil_picks_among_the_bags_of_the_class_maps():
     inputs = {"features": torch.randn(model.extractor.channels, 6, 8), "height": 96, "width": 128}
     inputs |= proposal_inputs(random_regions(0), (96, 128), 50)
     scores = model([inputs])[0]["scored_boxes"].scores
-    seeds = model.guidance("detection", inputs | {"tags": torch.arange(3)})["seeds"]
+    inputs["tags"] = torch.arange(3)
+    seeds = model.seeds_on(model.class_maps(inputs), inputs)
     for label in range(3):
         bag = seeds.bags[seeds.classes == label].unique()
         assert scores[:, label].topk(len(bag)).indices.sort().values.equal(bag)

@@ -47,7 +47,14 @@ def test_a_missing_data_set_is_one_message(tmp_path):
 def test_the_retrained_detector_learns_from_real_photos(real_datasets, tmp_path):
     configs = ROOT / "configs/voc07"
     scores = three_steps(
-        configs / "default.yaml", configs / "fast_rcnn.yaml", real_datasets, tmp_path, "SOLVER.MAX_ITER", 400
+        configs / "default.yaml",
+        configs / "fast_rcnn.yaml",
+        real_datasets,
+        tmp_path,
+        "SOLVER.MAX_ITER",
+        400,
+        "WSOD.COLLAGES.COUNT",
+        40,
     )
     assert min(scores) >= 35
 
@@ -56,13 +63,17 @@ def test_the_retrained_detector_learns_from_real_photos(real_datasets, tmp_path)
 @pytest.mark.parametrize("architecture", ["WeakRCNN", "WCCN"])
 def test_any_head_learns_from_real_photos(real_datasets, tmp_path, architecture, head):
     names = {"MODEL__META_ARCHITECTURE": architecture, "MODEL__ROI_HEADS__NAME": head, "SOLVER__MAX_ITER": 80}
-    short = {"WSOD__LOCATION__SOLVER__MAX_ITER": 60, "WSOD__SEGMENTATION__SOLVER__MAX_ITER": 40}
+    short = {
+        "WSOD__LOCATION__SOLVER__MAX_ITER": 60,
+        "WSOD__SEGMENTATION__SOLVER__MAX_ITER": 40,
+        "WSOD__COLLAGES__COUNT": 8,
+    }
     wsod("fit", real_datasets, "--split", "test", "--out", tmp_path, *settings_list(names | short))
     curve = read_curves(tmp_path / "metrics.json")["mil" if head == "MILROIHeads" else "image"]
     assert curve[-1][1] < curve[0][1] / 2
 
 
 def test_the_demo_finds_its_objects(tmp_path, capsys):
-    wsod("demo", "--out", tmp_path)
+    wsod("demo", "--out", tmp_path, "WSOD.COLLAGES.COUNT", 100)
     assert printed_map(capsys.readouterr().out) > 80
     assert len(list((tmp_path / "pictures").glob("*.jpg"))) == 24

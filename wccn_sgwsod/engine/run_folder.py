@@ -65,6 +65,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The lock goes with its process, however that ends."""
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
@@ -73,7 +74,11 @@ class RunFolder:
         with lock:
             for path in [*self.path.glob(UNFINISHED), *self.path.glob(f"{PICTURES}/{UNFINISHED}")]:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-            yield
+            try:
+                yield
+            finally:
+                if is_new and all(path.name == ".lock" for path in self.path.iterdir()):  # it never started
+                    shutil.rmtree(self.path, ignore_errors=True)
 
     def checkpoint(self) -> Path | None:
         """The one to continue from."""
