@@ -19,9 +19,9 @@ from .trainer import Trainer
 from .zoom import useful_zoom
 
 # Measured with the default recipe on a CPU, in units of one image's pass through the backbone on one core.
-_PASSES_PER_IMAGE = 1.6  # features, regions, seeds, pseudo labels and the report
-_PASSES_PER_STEP = {"location": 0.08, "segmentation": 0.15, "detection": 0.45}
-_PASSES_PER_COLLAGE = 0.6
+_PASSES_PER_IMAGE = 1.5  # features, regions, seeds, pseudo labels and the report
+_PASSES_PER_STEP = {"location": 0.05, "segmentation": 0.12, "detection": 0.38}
+_PASSES_PER_COLLAGE = 0.7
 _START_SECONDS = 15
 _REPORT_BYTES = 30_000  # per image
 
