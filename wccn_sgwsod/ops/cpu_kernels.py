@@ -62,7 +62,7 @@ def _is_constant(tensor: Tensor) -> bool:
 class QuickCpuKernels(TorchFunctionMode):
     """Within this context, layers that need no gradient take the quicker way. It can be entered again and again.
 
-    Plain bfloat16 attention avoids torch's fused kernel, which is 3 times slower. Linear layers go to oneDNN, with
+    Plain bfloat16 attention avoids torch's fused kernel, which is slower. Linear layers go to oneDNN, with
     weights that are cast and packed once; in float32 torch would take MKL, which runs at half speed on AMD.
     """
 

@@ -135,7 +135,7 @@ def extent(labels: np.ndarray, chosen: np.ndarray) -> tuple[int, int, int, int]:
 def components(pairs: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """For each superpixel, the lowest one that it reaches through chosen neighbours.
 
-    SciPy takes ten times as long to set up a graph of this size, and holds the GIL.
+    SciPy's sparse graphs cost more to set up than to search at this size, and hold the GIL.
     """
     roots = np.arange(len(chosen))
     for pair in range(len(pairs)):
