@@ -7,6 +7,7 @@ import pytest
 from helpers import INSTANT, load_json, make_images, wsod
 
 from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
+from wccn_sgwsod.data.images import make_records
 from wccn_sgwsod.report.page import write_report
 
 playwright_api = pytest.importorskip("playwright.sync_api")
@@ -74,7 +75,7 @@ def test_5000_images_are_paged_filtered_and_reached_by_keyboard(visit, tmp_path)
         )
         for number in range(5000)
     }
-    records = [{"file_name": make_images(tmp_path, ["a.jpg"]) / "a.jpg"}] * 5000
+    records = make_records(make_images(tmp_path, ["a.jpg"]), ["a.jpg"]) * 5000
     write_report(tmp_path / "report.html", BoxSet(classes, images), records, None, tmp_path / "none", [])
     page, press = visit(tmp_path), lambda *keys: [page.keyboard.press(key) for key in keys]
     scores = [image.boxes[0].score for image in images.values()]
