@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from torch.testing import assert_close
-from torchvision.ops import batched_nms, roi_pool
+from torchvision.ops import batched_nms, roi_align, roi_pool
 
 from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene, paste_seed, plain_cells
 from wccn_sgwsod.modeling.seeds import Seeds, pack_masks
 from wccn_sgwsod.ops import class_maps
 from wccn_sgwsod.ops.boxes import clip_boxes, fit_long_side, mirror_boxes, rescale_boxes, share_inside
 from wccn_sgwsod.ops.cpu_kernels import QuickCpuKernels, attend_head_by_head
-from wccn_sgwsod.ops.pooling import GLOBAL_POOLINGS, area_pool, box_means
-from wccn_sgwsod.ops.postprocess import ScoredBoxes, detect, select_pseudo_labels
+from wccn_sgwsod.ops.pooling import GLOBAL_POOLINGS, area_pool, box_means, sample_pool
+from wccn_sgwsod.ops.postprocess import DetectionRules, ScoredBoxes, detect, select_pseudo_labels
 from wccn_sgwsod.ops.roi_pool import max_pool_boxes
 from wccn_sgwsod.ops.tiles import map_by_tiles
 from wccn_sgwsod.ops.weak_losses import image_classification_loss, location_loss, two_stream_log_scores
@@ -121,15 +121,43 @@ def test_detect_agrees_with_torchvisions_batched_nms(seed):
     boxes, scores = random_boxes(seed, 30, (99, 99)), torch.rand(30, 3, generator=torch.Generator().manual_seed(seed))
     rows, classes = (scores >= 0.2).nonzero().T
     kept = batched_nms(boxes[rows], scores[rows, classes], classes, 0.3)
-    found = detect(ScoredBoxes(boxes, scores), (99, 99), 0.2, 0.3, limit=1000)
+    found = detect(ScoredBoxes(boxes, scores), (99, 99), DetectionRules(0.2, 0.3, limit=1000))
     assert torch.equal(found.pred_boxes.tensor, boxes[rows[kept]]) and torch.equal(found.pred_classes, classes[kept])
 
 
 def test_the_limit_on_detections_spares_each_classs_best_box():
     boxes = torch.tensor([[10.0 * place, 0, 10 * place + 9, 9] for place in range(6)])
     scores = torch.tensor([[0.9, 1e-9], [0.8, 1e-8], [0.7, 0], [0.6, 0], [0.5, 0], [0.4, 0]])
-    found = detect(ScoredBoxes(boxes, scores), (9, 60), 0, 0.3, limit=4)
+    found = detect(ScoredBoxes(boxes, scores), (9, 60), DetectionRules(0, 0.3, limit=4))
     assert found.scores.tolist() == approx([0.9, 0.8, 0.7, 1e-8]) and found.pred_classes.tolist() == [0, 0, 0, 1]
+
+
+def test_voting_and_nested_boxes_by_hand():
+    whole, near, part, half_in, group = (
+        [0.0, 0, 100, 100],
+        [10, 0, 110, 100],
+        [20, 20, 50, 50],
+        [92, 0, 112, 9],
+        [0, 0, 300, 100],
+    )
+    scores = torch.tensor([[0.8, 0], [0.4, 0], [0.7, 0.5], [0.6, 0], [0.2, 0]])
+    scored = ScoredBoxes(torch.tensor([whole, near, part, half_in, group]), scores)
+    found = detect(scored, (100, 300), DetectionRules(0.15, 0.5, 100, voting=True, nested_penalty=0.5))
+    # The near box votes with a quarter of the weight. The part keeps its score for the other class. The group
+    # loses half of its score, and with that falls under the threshold.
+    assert found.pred_boxes.tensor == approx(torch.tensor([[2, 0, 102, 100], half_in, part, part]))
+    assert found.scores.tolist() == approx([0.8, 0.6 * (1 - 0.5 * 0.5**2), 0.5, 0.35])
+    assert found.pred_classes.tolist() == [0, 0, 1, 0]
+
+
+@given(st.integers(0, 999), st.integers(1, 5))
+def test_sample_pooling_agrees_with_torchvisions_roi_align(seed, bins):
+    features = torch.rand(3, 7, 9, generator=torch.Generator().manual_seed(seed), requires_grad=True)
+    boxes = random_boxes(seed, 12, (13, 15)) - 3  # some reach outside
+    found = sample_pool(features, boxes, bins, torch.float32)
+    expected = roi_align(features[None], [boxes], bins, sampling_ratio=1, aligned=True).flatten(2)
+    gradients = [torch.autograd.grad(each.square().sum(), features)[0] for each in (found, expected)]
+    assert_close((found, gradients[0]), (expected, gradients[1]), atol=1e-4, rtol=1e-4)
 
 
 def test_pseudo_labels_by_hand():

@@ -41,6 +41,8 @@ def _add_data(wsod: CfgNode) -> None:
     wsod.TRAIN_LONG_SIDES = ()  # if not empty, training draws one of these for each image
     wsod.TEST_LONG_SIDES = ()  # if not empty, scores are averaged over these
     wsod.TEST_FLIP = False  # and over mirror images
+    wsod.TEST_VOTING = False  # a weak model's detection is the mean of the boxes that agree with it
+    wsod.NESTED_PENALTY = 0.0  # the share of its score that a box loses in or around a better one of its class
     wsod.ENSEMBLE = []  # run folders whose scores are averaged with those of MODEL.WEIGHTS
 
     wsod.REGIONS = CfgNode()

@@ -33,7 +33,14 @@ _RANGES: dict[tuple[float, float], list[str]] = {
     (0, _MANY): ["*SOLVER.EPOCHS", "*SOLVER.M??_ITER", "WSOD.*WEIGHT", "WSOD.COLLAGES.*"],
     (0, float("inf")): ["*SOLVER.BASE_LR", "SOLVER.WEIGHT_DECAY", "SOLVER.MAX_GRADIENT_NORM"],
     (0.001, 1): ["WSOD.*.TOKEN_SHARE"],
-    (0, 1): ["WSOD.*PROBABILITY", "WSOD.*THRESHOLD*", "*_SHARE", "*_SHARES", "MODEL.ROI_HEADS.*_THRESH_TEST"],
+    (0, 1): [
+        "WSOD.*PROBABILITY",
+        "WSOD.*THRESHOLD*",
+        "WSOD.*PENALTY",
+        "*_SHARE",
+        "*_SHARES",
+        "MODEL.ROI_HEADS.*_THRESH_TEST",
+    ],
 }
 
 

@@ -46,7 +46,15 @@ def build_detector(cfg: CfgNode) -> FeatureRCNN:
         raise InputError("TEST.AUG does not work with proposals; set WSOD.TEST_LONG_SIDES and WSOD.TEST_FLIP")
     if not is_weak(cfg):
         choose(cfg, "MODEL.META_ARCHITECTURE", ["GeneralizedRCNN"])
-        if cfg.WSOD.TEST_LONG_SIDES or cfg.WSOD.TEST_FLIP or cfg.WSOD.ENSEMBLE or cfg.WSOD.HEAD.COUNT > 1:
-            raise InputError("WSOD.TEST_LONG_SIDES, TEST_FLIP, ENSEMBLE and HEAD.COUNT are for weak models only")
+        if (
+            cfg.WSOD.TEST_LONG_SIDES
+            or cfg.WSOD.TEST_FLIP
+            or cfg.WSOD.TEST_VOTING
+            or cfg.WSOD.ENSEMBLE
+            or cfg.WSOD.HEAD.COUNT > 1
+        ):
+            raise InputError(
+                "WSOD.TEST_LONG_SIDES, TEST_FLIP, TEST_VOTING, ENSEMBLE and HEAD.COUNT are for weak models only"
+            )
         return FastRCNN(cfg).to(cfg.MODEL.DEVICE)
     return build_model(cfg)

@@ -32,7 +32,8 @@ def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
 
 
 def weighted_mean_box(boxes: Tensor, weights: Tensor) -> Tensor:
-    return weights @ boxes / weights.sum()
+    """One box for R weights, or K boxes for K x R."""
+    return weights @ boxes / weights.sum(dim=-1, keepdim=True)
 
 
 def fit_long_side(size: Size, long_side: int, multiple: int = 1) -> Size:

@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -35,6 +36,26 @@ def box_means(features: Tensor, boxes: Tensor) -> Tensor:
     rows = _bin_weights(boxes[:, 1], boxes[:, 3], 1, height)
     columns = _bin_weights(boxes[:, 0], boxes[:, 2], 1, width)
     return (rows.transpose(1, 2) * columns).flatten(1) @ as_tokens(features)
+
+
+def _neighbours(spans: Tensor, bins: int, cells: int) -> tuple[Tensor, Tensor]:
+    """R x bins x 2: the cells on both sides of each bin's centre, and their weights. Far outside, those are zero."""
+    centres = torch.lerp(spans[:, :1], spans[:, 1:], (torch.arange(bins) + 0.5) / bins)[..., None] - 0.5
+    inside = centres.clamp(0, cells - 1)
+    near = inside.floor() + torch.arange(2)
+    return near.clamp(max=cells - 1).long(), (1 - (inside - near).abs()) * ((centres >= -1) & (centres <= cells))
+
+
+def sample_pool(features: Tensor, boxes: Tensor, bins: int, dtype: torch.dtype) -> Tensor:
+    """ROIAlign with one sample in each bin, as R x D x bins^2 of `dtype`. It reads a cell's channels together."""
+    depth, height, width = features.shape
+    rows, downward = _neighbours(boxes[:, 1::2], bins, height)
+    columns, across = _neighbours(boxes[:, ::2], bins, width)
+    cells = rows[:, :, None, :, None] * width + columns[:, None, :, None]
+    weights = downward[:, :, None, :, None] * across[:, None, :, None]
+    tokens = as_tokens(features).contiguous()
+    samples = F.embedding_bag(cells.view(-1, 4), tokens, per_sample_weights=weights.view(-1, 4), mode="sum")
+    return samples.view(len(boxes), bins * bins, depth).transpose(1, 2).to(dtype, memory_format=torch.contiguous_format)
 
 
 def as_tokens(features: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ from torchvision.ops import box_iou, nms
 
 from .boxes import Size, share_inside, weighted_mean_box
 
-# Pseudo labels: which boxes compete, which vote on a winner's corners, and which further winners are believed.
-_LABEL_NMS = 0.45
 _VOTING_IOU = 0.6
+# Pseudo labels: which boxes compete, and which further winners are believed.
+_LABEL_NMS = 0.45
 _MIN_SHARE_OF_BEST, _MIN_SCORE = 0.5, 0.4
 _MAX_IOU, _MAX_SHARE_INSIDE = 0.3, 0.7
 
@@ -26,21 +26,54 @@ def make_instances(size: Size, boxes: Tensor, scores: Tensor, classes: Tensor) -
     return Instances(size, pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
 
 
-def detect(scored: ScoredBoxes, size: Size, score_threshold: float, nms_iou: float, limit: int) -> Instances:
-    """Suppress overlaps within each class, and return at most `limit` boxes above the threshold, best first.
+class DetectionRules(NamedTuple):
+    score_threshold: float
+    nms_iou: float
+    limit: int
+    voting: bool = False
+    nested_penalty: float = 0.0
+
+
+def _vote(boxes: Tensor, rows: Tensor, scores: Tensor) -> Tensor:
+    """Each of K `rows` as the mean of the R boxes that agree with it, weighted by the squares of K x R scores."""
+    weights = scores.clamp(min=1e-12).square() * (box_iou(boxes[rows], boxes) > _VOTING_IOU)
+    return weighted_mean_box(boxes, weights)
+
+
+def _nesting(boxes: Tensor, others: Tensor) -> Tensor:
+    """R x R': the share of the smaller box of each pair that lies inside the larger."""
+    return torch.maximum(share_inside(boxes, others), share_inside(others, boxes).T)
+
+
+def lower_nested(found: Instances, rules: DetectionRules) -> Instances:
+    """Lower the score of each box that lies in or around a better one of its class, and apply the threshold.
+
+    Such a box is mostly a part or a group, and its IoU with the object is too low for suppression.
+    """
+    if rules.nested_penalty and len(found):
+        boxes, classes = found.pred_boxes.tensor, found.pred_classes
+        nesting = (_nesting(boxes, boxes) * (classes[:, None] == classes)).tril(-1).amax(dim=1)
+        found.scores = found.scores * (1 - rules.nested_penalty * nesting.square())
+        found = found[found.scores.argsort(descending=True, stable=True)]
+    return found[found.scores >= rules.score_threshold]
+
+
+def detect(scored: ScoredBoxes, size: Size, rules: DetectionRules) -> Instances:
+    """Suppress overlaps within each class, and return the boxes above the threshold, best first.
 
     Up to half of the places are held for each class's best box, which CorLoc needs however low it scores.
     """
     boxes, scores = scored
-    survivors = [nms(boxes, column, nms_iou) for column in scores.T]
+    survivors = [nms(boxes, column, rules.nms_iou) for column in scores.T]
     rows = torch.cat(survivors)
     classes = torch.cat([torch.full_like(kept, index) for index, kept in enumerate(survivors)])
     order = scores[rows, classes].argsort(descending=True, stable=True)
     leads = (classes.diff(prepend=classes.new_tensor([-1])) != 0)[order]
-    held = leads & (leads.cumsum(0) <= limit // 2)
-    order = order[held | ((~held).cumsum(0) <= limit - held.sum())]
-    instances = make_instances(size, boxes[rows[order]], scores[rows[order], classes[order]], classes[order])
-    return instances[instances.scores >= score_threshold]
+    held = leads & (leads.cumsum(0) <= rules.limit // 2)
+    order = order[held | ((~held).cumsum(0) <= rules.limit - held.sum())]
+    rows, classes = rows[order], classes[order]
+    corners = _vote(boxes, rows, scores.T[classes]) if rules.voting else boxes[rows]
+    return lower_nested(make_instances(size, corners, scores[rows, classes], classes), rules)
 
 
 def select_pseudo_labels(scored: ScoredBoxes, size: Size, tags: Sequence[int], selection: str) -> Instances:
@@ -61,15 +94,12 @@ def _best_box(boxes: Tensor, scores: Tensor) -> Iterator[tuple[Tensor, float]]:
 
 def _voted_boxes(boxes: Tensor, scores: Tensor) -> Iterator[tuple[Tensor, float]]:
     """The best box and any other that is strong and stands apart, each averaged with those that agree with it."""
-    best = float(scores.max())
-    weights = (scores / best).square() if best > 0 else torch.ones_like(scores)
-    kept = boxes[:0]
+    best, kept = float(scores.max()), boxes[:0]
     for row in nms(boxes, scores, _LABEL_NMS):
         if len(kept) and scores[row] <= max(_MIN_SHARE_OF_BEST * best, _MIN_SCORE):
             break
-        box = weighted_mean_box(boxes, weights * (box_iou(boxes[row][None], boxes)[0] > _VOTING_IOU))[None]
-        nested = torch.maximum(share_inside(box, kept), share_inside(kept, box).T) > _MAX_SHARE_INSIDE
-        if not (nested | (box_iou(box, kept) > _MAX_IOU)).any():
+        box = _vote(boxes, row[None], scores[None])
+        if not ((_nesting(box, kept) > _MAX_SHARE_INSIDE) | (box_iou(box, kept) > _MAX_IOU)).any():
             kept = torch.cat([kept, box])
             yield box[0], float(scores[row])
 

@@ -9,6 +9,7 @@ from detectron2.modeling import GeneralizedRCNN, build_backbone, build_roi_heads
 from torch import Tensor, nn
 
 from ...hardware import send
+from ...ops.postprocess import DetectionRules
 from ..backbone.extractor import FeatureExtractor
 
 # One image as the mapper gives it. See `data.mapper.WeakMapper` for the keys.
@@ -36,6 +37,9 @@ class FeatureRCNN(GeneralizedRCNN):
             input_format=cfg.INPUT.FORMAT,
         )
         self.extractor = extractor
+        heads, wsod = cfg.MODEL.ROI_HEADS, cfg.WSOD
+        limits = heads.SCORE_THRESH_TEST, heads.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+        self.rules = DetectionRules(*limits, voting=wsod.TEST_VOTING, nested_penalty=wsod.NESTED_PENALTY)
         self.stage = JOINT
         self._paused: list[nn.Parameter] = []  # trainable, but not in this stage
         if self.extractor.frozen:

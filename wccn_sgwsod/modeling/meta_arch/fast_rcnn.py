@@ -2,12 +2,31 @@
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling.postprocessing import detector_postprocess
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers
+from detectron2.structures import Boxes, Instances
+from torch import Tensor, nn
 
+from ...hardware import autocast
 from ...ops.boxes import mirror_boxes
+from ...ops.postprocess import lower_nested
+from ..roi_heads.pooler import QuickPooler
 from .base import FeatureRCNN, Inputs, draw_of
+
+
+def _in_float32(_layers: nn.Module, _inputs: Any, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(each.float() for each in outputs)
+
+
+def _padded(maps: list[Tensor]) -> Tensor:
+    """B x D x h x w, with each cell's channels together. In float32, since ROIAlign gives its boxes the same type."""
+    height, width = (max(each.shape[axis] for each in maps) for axis in (1, 2))
+    batch = maps[0].new_zeros(len(maps), height, width, len(maps[0]), dtype=torch.float32).permute(0, 3, 1, 2)
+    for index, each in enumerate(maps):
+        batch[index, :, : each.shape[1], : each.shape[2]] = each
+    return batch
 
 
 class FastRCNN(FeatureRCNN):
@@ -16,14 +35,20 @@ class FastRCNN(FeatureRCNN):
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
         self.mirror_features: bool = cfg.WSOD.HEAD.MIRROR_FEATURES
+        self.precision: str = cfg.WSOD.PRECISION
+        if hasattr(self.roi_heads, "box_pooler"):
+            self.roi_heads.box_pooler = QuickPooler(cfg, self.extractor.stride)
+        for module in self.roi_heads.modules():
+            if isinstance(module, FastRCNNOutputLayers):
+                module.register_forward_hook(_in_float32)
 
     def _run_heads(self, batched_inputs: list[Inputs], targets: Any) -> Any:
-        # In float32: ROIAlign would round the boxes to the features' type.
-        features = ImageList.from_tensors([self.features_of(inputs).float() for inputs in batched_inputs])
+        features = _padded([self.features_of(inputs) for inputs in batched_inputs])
         proposals = [inputs["proposals"].to(self.device) for inputs in batched_inputs]
         for each in proposals:  # the stock head adds its labels to the proposals, and they have no such field
             each.get_fields().pop("box_scores", None)
-        return self.roi_heads(None, {self.extractor.feature: features.tensor}, proposals, targets)
+        with autocast(self.precision, self.device):
+            return self.roi_heads(None, {self.extractor.feature: features}, proposals, targets)
 
     def _mirrored(self, inputs: Inputs) -> Inputs:
         def turned(instances: Instances, field: str) -> Instances:
@@ -45,7 +70,6 @@ class FastRCNN(FeatureRCNN):
 
     def inference(self, batched_inputs: list[Inputs]) -> list[dict[str, Any]]:
         results, _ = self._run_heads(batched_inputs, None)
-        return [
-            {"instances": detector_postprocess(result, inputs["height"], inputs["width"])}
-            for result, inputs in zip(results, batched_inputs, strict=True)
-        ]
+        sizes = [(inputs["height"], inputs["width"]) for inputs in batched_inputs]
+        found = [detector_postprocess(result, *size) for result, size in zip(results, sizes, strict=True)]
+        return [{"instances": lower_nested(each, self.rules)} for each in found]

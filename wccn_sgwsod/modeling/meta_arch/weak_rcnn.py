@@ -40,9 +40,6 @@ class WeakRCNN(FeatureRCNN):
         guided = cfg.WSOD.CLASSIFIER.ENABLED and self.roi_heads.uses_seeds and not self.makes_class_maps
         self.tag_classifier = TagClassifier(cfg) if guided else None
         self.seed_finder = SeedFinder.from_config(cfg)
-        self.score_threshold: float = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
-        self.nms_iou: float = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST
-        self.max_detections: int = cfg.TEST.DETECTIONS_PER_IMAGE
 
     @property
     def heads(self) -> list[Any]:
@@ -108,7 +105,7 @@ class WeakRCNN(FeatureRCNN):
         outputs = []
         for inputs in batched_inputs:
             scored, size = self.score_boxes(inputs), (inputs["height"], inputs["width"])
-            instances = detect(scored, size, self.score_threshold, self.nms_iou, self.max_detections)
+            instances = detect(scored, size, self.rules)
             class_scores = self.roi_heads.class_scores(scored.scores)
             outputs.append({"instances": instances, "scored_boxes": scored, "class_scores": class_scores})
         return outputs

@@ -5,14 +5,13 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_BOX_HEAD_REGISTRY, build_box_head
-from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from ...config import choose
 from ...hardware import to_working_type
 from ...ops.pooling import area_pool, box_means
-from ...ops.roi_pool import max_pool_boxes
+from .pooler import QuickPooler
 
 Prepared = tuple[Tensor, ...]
 
@@ -41,12 +40,9 @@ class StockBoxEncoder(BoxEncoder):
 
     def __init__(self, cfg: CfgNode, shape: ShapeSpec) -> None:
         super().__init__()
-        settings = cfg.MODEL.ROI_BOX_HEAD
-        bins = settings.POOLER_RESOLUTION
-        self.pooler = ROIPooler(bins, [1 / shape.stride], settings.POOLER_SAMPLING_RATIO, settings.POOLER_TYPE)
+        bins = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
+        self.pooler = QuickPooler(cfg, shape.stride)
         self.box_head = build_box_head(cfg, ShapeSpec(channels=shape.channels, height=bins, width=bins))
-        self.stride: int = shape.stride
-        self.takes_maxima: bool = settings.POOLER_TYPE == "ROIPool"
         self.pooled_shape = (shape.channels, bins, bins)
         self.pooled_size = shape.channels * bins * bins
         output = self.box_head.output_shape
@@ -56,11 +52,7 @@ class StockBoxEncoder(BoxEncoder):
         return (features.float()[None],)
 
     def pool(self, prepared: Prepared, boxes: Tensor) -> Tensor:
-        if self.takes_maxima and boxes.is_cpu:
-            dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-            return max_pool_boxes(prepared[0][0], boxes / self.stride, self.pooled_shape[1], dtype).flatten(1)
-        with torch.autocast(boxes.device.type, enabled=False):  # in bf16, ROIPool fails and ROIAlign rounds the boxes
-            return self.pooler(list(prepared), [Boxes(boxes)]).flatten(1)
+        return self.pooler(list(prepared), [Boxes(boxes)]).flatten(1)
 
     def embed(self, pooled: Tensor) -> Tensor:
         return self.box_head(pooled.unflatten(1, self.pooled_shape)).flatten(1)
