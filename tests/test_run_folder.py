@@ -167,6 +167,13 @@ def test_changed_weights_under_the_same_name_are_a_different_run(voc_tree, tmp_p
     assert "weights that it started from differ" in message
 
 
+def test_the_same_weights_under_another_name_are_the_same_run(run, voc_tree, tmp_path):
+    start = shutil.copy(run / "model_final.pth", tmp_path / "start.pth")
+    fit(voc_tree, tmp_path / "run", MODEL__WEIGHTS=start)
+    fit(voc_tree, tmp_path / "run", MODEL__WEIGHTS=start.rename(tmp_path / "moved.pth"))
+    assert starts(tmp_path / "run") == [0]
+
+
 def test_a_run_records_its_versions_and_data(run):
     noted = json.loads((run / "environment.jsonl").read_text())
     assert noted["torch"].startswith(torch.__version__[:4]) and noted["threads"] == torch.get_num_threads()

@@ -76,12 +76,11 @@ class ImageAnalyzer:
         size = record["height"], record["width"]
         return size if "render" in record else self.input_size(size)
 
-    def feature_bytes(self, record: Record) -> int:
-        cells = math.prod(self.input_size_of(record)) // self.extractor.stride**2
-        return cells * self.extractor.channels * torch.bfloat16.itemsize
+    def feature_bytes(self, input_size: Size) -> int:
+        return math.prod(input_size) // self.extractor.stride**2 * self.extractor.channels * torch.bfloat16.itemsize
 
-    def region_bytes(self, record: Record) -> int:
-        return int(math.prod(self.input_size_of(record)) * self._region_scale**2 * _REGION_BYTES_PER_PIXEL)
+    def region_bytes(self, input_size: Size) -> int:
+        return int(math.prod(input_size) * self._region_scale**2 * _REGION_BYTES_PER_PIXEL)
 
     def pixels(self, photo: Photo, long_side: int | None = None, mirrored: bool = False) -> Tensor:
         size = photo.size if photo.at_scale else self.input_size(photo.size, long_side)

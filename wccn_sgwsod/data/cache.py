@@ -87,11 +87,11 @@ class ImageCache:
         """About what these records would add to the cache."""
         total = 0
         for record in {record["digest"]: record for record in records}.values():
-            shelf, digest = self._region_place(record)
+            (shelf, digest), size = self._region_place(record), self.analyzer.input_size_of(record)
             if self.store_features and not self.feature_shelf.path(record["digest"]).exists():
-                total += self.analyzer.feature_bytes(record)
+                total += self.analyzer.feature_bytes(size)
             if self.store_regions and not shelf.path(digest).exists():
-                total += self.analyzer.region_bytes(record)
+                total += self.analyzer.region_bytes(size)
         return total
 
     def fill(self, records: list[Record], with_features: bool = True, label: str = "Features and regions") -> None:

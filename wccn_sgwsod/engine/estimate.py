@@ -1,6 +1,7 @@
 """What a fit will cost on this machine, before it starts."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ..data.analyzer import ImageAnalyzer
 from ..data.images import Record
 from ..data.shelves import cache_folder
 from ..modeling import build_detector
+from ..ops.boxes import Size
 from ..parallel import one_thread
 from .stages import count_collages, plan_stages
 from .trainer import Trainer
@@ -40,14 +42,16 @@ def _run_bytes(model: nn.Module, num_images: int) -> int:
     )
 
 
+def _cache_bytes(analyzer: ImageAnalyzer, input_sizes: Iterable[Size]) -> int:
+    return sum(analyzer.feature_bytes(size) + analyzer.region_bytes(size) for size in input_sizes)
+
+
 def disk_needs(trainer: Trainer) -> dict[Path, int]:
     """The bytes that a training will add to each folder, at most. For a moment there are two checkpoints."""
     cfg, cache, records = trainer.cfg, trainer.cache, trainer.data.records
-    side = cfg.WSOD.COLLAGES.LONG_SIDE
-    collage_bytes = cache.bytes_needed([{"digest": "a collage", "render": None, "height": side, "width": side}])
+    collages = [(cfg.WSOD.COLLAGES.LONG_SIDE,) * 2] * count_collages(cfg, len(trainer.stages), len(records))
     return {
-        cache_folder(): cache.bytes_needed(records)
-        + collage_bytes * count_collages(cfg, len(trainer.stages), len(records)),
+        cache_folder(): cache.bytes_needed(records) + _cache_bytes(cache.analyzer, collages),
         Path(cfg.OUTPUT_DIR): _run_bytes(trainer.model, len(records)) + _run_bytes(trainer.model, 0),
     }
 
@@ -71,7 +75,7 @@ def estimate_fit(cfg: CfgNode, class_names: list[str], records: list[Record]) ->
     passes += _PASSES_PER_COLLAGE * count_collages(cfg, len(stages), len(records))
     return Estimate(
         _START_SECONDS + min(timings) * passes / cores,
-        sum(analyzer.feature_bytes(record) + analyzer.region_bytes(record) for record in records),
+        _cache_bytes(analyzer, map(analyzer.input_size_of, records)),
         _run_bytes(model, len(records)),
         useful_zoom(cfg, records, cfg.WSOD.MAX_ZOOM),
     )

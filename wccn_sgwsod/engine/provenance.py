@@ -11,6 +11,7 @@ import detectron2
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from detectron2.utils.file_io import PathManager
 
 from ..fileio.reading import file_digest
 from ..hardware import uses_bf16
@@ -21,8 +22,8 @@ _PACKAGES = ("torch", "torchvision", "timm", "numpy", "numba", "scipy", "pillow"
 
 
 def weights_fingerprint(cfg: CfgNode) -> str:
-    """A hash of the local files that a training starts from, wherever they lie. Empty if there are none."""
-    paths = [Path(cfg.MODEL.WEIGHTS), Path(cfg.WSOD.REGIONS.EDGE_MODEL)]
+    """A hash of the files that a training starts from, wherever they lie. Empty if there are none."""
+    paths = [Path(PathManager.get_local_path(cfg.MODEL.WEIGHTS)), Path(cfg.WSOD.REGIONS.EDGE_MODEL)]
     if not cfg.MODEL.WEIGHTS and cfg.MODEL.BACKBONE.PRETRAINED:
         paths.append(local_weights(cfg) or Path())
     digests = [file_digest(path) for path in paths if path.is_file()]

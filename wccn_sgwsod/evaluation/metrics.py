@@ -1,4 +1,7 @@
-"""PASCAL VOC's average precision, and CorLoc, for one class. Boxes are XYXY, and scores keep their full precision."""
+"""PASCAL VOC's average precision, and CorLoc, for one class.
+
+Boxes are XYXY, and scores keep their full precision. It is all NumPy, which is quicker than torch on a few boxes.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
