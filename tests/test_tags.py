@@ -57,6 +57,8 @@ SAME_AS_CLEAN = {
     "numbered label columns": "image,label 1,label 2\na.jpg,cat,dog\nsub/b 1.JPG,cat,\né.png,,\n",
     "index, notes and another order": ",tags,notes,photo\n0,cat|dog,blurred,a.jpg\n1,cat,,sub/b 1.JPG\n2,,,é.png\n",
     "a column per class": WIDE,
+    "a column per class, in decimals": WIDE.replace(",1", ",1.00").replace(",0", ',"0,00"'),
+    "a column per class, as NumPy saves it": WIDE.replace(",1", ",1.000e+00").replace(",0", ",0E+00"),
     "a column per class, ticked": "image,cat,dog\na.jpg,x,TRUE\nsub/b 1.JPG,yes,\né.png,,no\n",
 }
 REFUSED = {
@@ -69,6 +71,8 @@ REFUSED = {
     CLEAN + "a.jpg,cat,dog\n": "row 6 has more cells than the header",
     CLEAN.replace("a.jpg,dog", 'a.jpg,"dog'): "row 3: a quotation mark is not closed",
     WIDE.replace("1,0", "1,2"): "row 3 the column 'dog' holds '2'",
+    WIDE.replace("1,0", "1,10"): "row 3 the column 'dog' holds '10'",
+    WIDE.replace("1,0", "1,0.01"): "row 3 the column 'dog' holds '0.01'",
     WIDE.removeprefix("image,cat,dog\n"): "need a header row",
     "image,label\na.jpg,1\né.png,0\n": "may be two classes or mean absent and present",
     CLEAN + "old/a.jpg,cat\nnew/a.jpg,dog\n": "both match a.jpg",

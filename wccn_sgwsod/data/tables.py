@@ -20,8 +20,9 @@ _SEPARATORS = ",;\t|"
 _BETWEEN_TAGS = re.compile(r"[,;|\n]")
 _IMAGE_HEADER = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?|name|path|id")
 _LABEL_HEADER = re.compile(r"(label|tag|class|classe|category|categorie|keyword|object|specie)s?(names?)?\d*")
-_PRESENT = frozenset({"1", "1.0", "1,0", "true", "yes", "y", "x"})
-_ABSENT = frozenset({"", "0", "0.0", "0,0", "false", "no", "n"})
+_PRESENT = frozenset({"1", "true", "yes", "y", "x"})
+_ABSENT = frozenset({"", "0", "false", "no", "n"})
+_ZERO_OR_ONE = re.compile(r"^([01])([.,]0*)?(e[+-]?0+)?$")  # as 1.00, 0,0 or NumPy's 1.0e+00
 _ROWS_SEARCHED = 200  # for the header, the separator and the column of image names
 
 
@@ -31,6 +32,10 @@ class Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def mark(self, column: int) -> str:
+        """A cell as it compares with those that mean present or absent."""
+        return _ZERO_OR_ONE.sub(r"\1", fold(self.cell(column)))
 
 
 def read_table(path: Path, images: NameIndex) -> tuple[dict[str, set[str]], list[str]]:
@@ -142,7 +147,7 @@ def _tag_reader(header: Row | None, rows: list[Row], image_column: int) -> Calla
         return lambda row: [tag for column in columns for tag in _split_tags(row.cell(column))]
 
     def values(column: int) -> set[str]:
-        return {fold(row.cell(column)) for row in rows}
+        return {row.mark(column) for row in rows}
 
     if header is None:
         others = [column for column in range(max(len(row.cells) for row in rows)) if column != image_column]
@@ -165,10 +170,10 @@ def _tag_reader(header: Row | None, rows: list[Row], image_column: int) -> Calla
     named = [column for column in named if not _is_header(_IMAGE_HEADER, header.cells[column])]
     unclear = [column for column in named if not values(column) <= _PRESENT | _ABSENT]
     if not unclear:
-        return lambda row: [header.cells[column] for column in named if fold(row.cell(column)) in _PRESENT]
+        return lambda row: [header.cells[column] for column in named if row.mark(column) in _PRESENT]
     if len(named) == 1 and not {"0", "1"} <= values(named[0]):
         return tags_in(named)
-    odd = next(row for row in rows if fold(row.cell(unclear[0])) not in _PRESENT | _ABSENT)
+    odd = next(row for row in rows if row.mark(unclear[0]) not in _PRESENT | _ABSENT)
     raise InputError(
         f"cannot tell which columns hold the tags: none is named `label`, and in row {odd.number} the column "
         f"{header.cells[unclear[0]]!r} holds {odd.cell(unclear[0])!r}, not 0 or 1. Rename or remove it"
