@@ -1,4 +1,4 @@
-"""The built-in proposals: five merge trees over an image's superpixels, from colour and backbone features."""
+"""The built-in proposals: seven merge trees over an image's superpixels, from colour and backbone features."""
 
 import math
 
@@ -13,10 +13,18 @@ from .regions import MIN_SIDE, TreeRegions, describe_superpixels, smooth_lab
 
 # One row per tree: the powers of a border's colour and feature contrast, of the regions' feature distance and of
 # their area. Each tree fails on other objects.
-_TREE_POWERS = ((1, 2, 1.0, 0.4), (2, 0, 0.5, 0.4), (0, 2, 0.0, 0.4), (2, 2, 0.0, 0.1), (0, 0, 1.0, 0.4))
+_TREE_POWERS = (
+    (1, 2, 1.0, 0.4),
+    (2, 0, 0.0, 0.2),
+    (0, 2, 0.0, 0.4),
+    (2, 2, 0.0, 0.1),
+    (0, 0, 1.0, 0.4),
+    (1, 1, 1.0, 0.2),
+    (1, 0, 1.0, 0.4),
+)
 _MAX_COLOUR_CONTRAST = 40
 _FEATURE_DIMENSIONS = 48
-_DUPLICATE_IOU, _VOTING_IOU = 0.85, 0.8
+_DUPLICATE_IOU, _VOTING_IOU = 0.8, 0.8
 _VARIED_SHARE, _VARIED_IOU = 1 / 6, 0.6
 
 

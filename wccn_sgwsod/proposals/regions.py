@@ -10,7 +10,7 @@ import torch
 from ..ops.boxes import Size, fit_long_side, mirror_boxes, share_inside
 from . import superpixels, trees
 
-ALGORITHM_VERSION = 2  # part of the cache key: raise it with any change to the regions that come out
+ALGORITHM_VERSION = 3  # part of the cache key: raise it with any change to the regions that come out
 MIN_SIDE = 14
 _LAB_WEIGHTS = np.array([0.6, 1.5, 1.5], np.float32)  # shading changes lightness more than hue
 
