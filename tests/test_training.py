@@ -2,7 +2,10 @@ import shutil
 
 import pytest
 import torch
-from helpers import (
+from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
+from wccn_sgwsod.data.coco import write_coco
+from wccn_sgwsod.data.training_set import load_pseudo_labelled
+from helpers import INSTANT_FAST_RCNN, (
     INSTANT,
     config,
     fit,
@@ -98,3 +101,12 @@ def test_a_loss_that_is_not_finite_stops_the_run(voc_tree, tmp_path):
 def test_a_checkpoint_holds_only_tensors_and_plain_values(run):
     content = torch.load(run / "model_final.pth", "cpu", weights_only=True)
     assert (content["format_version"], content["class_names"]) == (1, ["bird", "cat", "dog"])
+
+
+def test_retraining_leaves_out_weak_labels_but_never_a_classs_best(voc_tree, tmp_path):
+    scored = [("cat", 0.3), ("dog", 0.9), ("dog", 0.59), ("cat", 0.2), ("dog", 0.6)]
+    boxes = [LabelledBox(label, (left, 0, 50, 50), score) for left, (label, score) in enumerate(scored)]
+    write_coco(BoxSet(["cat", "dog"], {"000000.jpg": ImageBoxes((120, 160), boxes)}), tmp_path / "labels.json")
+    settings = {"WSOD__PSEUDO_LABELS": tmp_path / "labels.json", "WSOD__PSEUDO_LABEL_THRESHOLD": 0.6}
+    (record,) = load_pseudo_labelled(config(INSTANT_FAST_RCNN, WSOD__DATA__ROOT=voc_tree, **settings)).records
+    assert [each["bbox"][0] for each in record["annotations"]] == [0, 1, 4]

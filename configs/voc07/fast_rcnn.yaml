@@ -6,6 +6,7 @@ MODEL:
     NAME: StandardROIHeads
     BATCH_SIZE_PER_IMAGE: 64
     POSITIVE_FRACTION: 0.25
+    SCORE_THRESH_TEST: 0.001  # the stock head suppresses all classes at once, which takes long on many boxes
   ROI_BOX_HEAD:
     NAME: FastRCNNConvFCHead
     POOLER_TYPE: ROIAlignV2

@@ -26,6 +26,7 @@ def _add_data(wsod: CfgNode) -> None:
     wsod.LABEL_SELECTION = "best"  # pseudo labels: each tag's "best" box, or several by "voting"
     wsod.WEIGHTS_FINGERPRINT = ""  # filled in: a hash of the local files of weights that training starts from
     wsod.PSEUDO_LABELS = ""  # the COCO file that Fast R-CNN trains on
+    wsod.PSEUDO_LABEL_THRESHOLD = 0.0  # it leaves out the boxes that score less, but for each tag's best
 
     wsod.DATA = CfgNode()
     wsod.DATA.ROOT = ""  # `wsod fit`'s DATA; if set, it replaces DATASETS.TRAIN, and any TEST beside that

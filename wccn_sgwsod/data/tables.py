@@ -12,7 +12,7 @@ from typing import NamedTuple
 import openpyxl
 
 from ..errors import InputError
-from ..fileio.reading import read_text
+from ..fileio.reading import DAMAGE, read_text
 from ..limits import TABLE_FILE, WORKBOOK
 from .names import NameIndex, fold, without_suffix
 
@@ -64,7 +64,7 @@ def _read_sheets(path: Path) -> list[list[Row]]:
             rows = (["" if value is None else str(value).strip() for value in row] for row in sheet.values)
             sheets.append([Row(number, cells) for number, cells in enumerate(rows, start=1) if any(cells)])
         return sheets
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, TypeError) as error:
+    except (zipfile.BadZipFile, SyntaxError, *DAMAGE) as error:
         raise InputError(f"{path} is not a readable Excel workbook: {error}") from error
 
 

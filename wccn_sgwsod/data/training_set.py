@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 
 from ..errors import InputError, listing
 from ..modeling.build import is_weak
-from .boxes import BoxSet
+from .boxes import BoxSet, LabelledBox
 from .catalog import named_source
 from .coco import read_coco
 from .images import Record, make_records
@@ -105,6 +105,13 @@ def records_of_boxes(boxes: BoxSet, images: ImageFiles, advice: str) -> list[Rec
     return records
 
 
+def _believed(boxes: list[LabelledBox], threshold: float) -> list[LabelledBox]:
+    """A tag vouches for its class's best box, however low that scores. Any other needs the threshold."""
+    boxes = [box for box in boxes if not box.difficult]
+    best = {box.label: box.score for box in sorted(boxes, key=lambda box: box.score)}
+    return [box for box in boxes if box.score >= min(threshold, best[box.label])]
+
+
 def load_pseudo_labelled(cfg: CfgNode) -> TrainingSet:
     """Records with `annotations` from WSOD.PSEUDO_LABELS. The config's training data only supplies the images."""
     path = Path(cfg.WSOD.PSEUDO_LABELS)
@@ -120,9 +127,8 @@ def load_pseudo_labelled(cfg: CfgNode) -> TrainingSet:
     records = records_of_boxes(labels, training_images(cfg), advice)
     index = {name: number for number, name in enumerate(labels.class_names)}
     for record, image in zip(records, labels.images.values(), strict=True):
-        record["annotations"] = [
-            {"bbox": box.corners, "category_id": index[box.label]} for box in image.boxes if not box.difficult
-        ]
+        believed = _believed(image.boxes, cfg.WSOD.PSEUDO_LABEL_THRESHOLD)
+        record["annotations"] = [{"bbox": box.corners, "category_id": index[box.label]} for box in believed]
     return TrainingSet(labels.class_names, _with_proposals(cfg, records))
 
 
