@@ -2,11 +2,9 @@ import shutil
 
 import pytest
 import torch
-from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
-from wccn_sgwsod.data.coco import write_coco
-from wccn_sgwsod.data.training_set import load_pseudo_labelled
-from helpers import INSTANT_FAST_RCNN, (
+from helpers import (
     INSTANT,
+    INSTANT_FAST_RCNN,
     config,
     fit,
     load_json,
@@ -18,6 +16,9 @@ from helpers import INSTANT_FAST_RCNN, (
 )
 from torch.testing import assert_close
 
+from wccn_sgwsod.data.boxes import BoxSet, ImageBoxes, LabelledBox
+from wccn_sgwsod.data.coco import write_coco
+from wccn_sgwsod.data.training_set import load_pseudo_labelled
 from wccn_sgwsod.engine.trainer import Trainer
 
 HEADS = ["MILROIHeads", "WSDDNROIHeads", "SaliencyROIHeads"]
