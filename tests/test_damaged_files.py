@@ -1,6 +1,7 @@
 """What fuzzing found: a damaged file gives a message that names it, never a crash or a traceback."""
 
 import struct
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -18,12 +19,13 @@ def overwrite(path, position, new):
     path.write_bytes(content[:position] + new + content[position + len(new) :])
 
 
-def test_a_matlab_file_that_crashes_scipy_is_refused_and_the_next_is_read(tmp_path):
+# The eight bytes of a number's type and size, which crash SciPy; those of an array's class and flags.
+@pytest.mark.parametrize("field", [struct.pack("<II", 9, 32), struct.pack("<II", 6, 0)], ids=["type", "class"])
+def test_a_matlab_file_with_an_unknown_code_is_refused_and_the_next_is_read(tmp_path, field):
     sound, damaged = tmp_path / "sound.mat", tmp_path / "damaged.mat"
     for path in (sound, damaged):
         scipy.io.savemat(path, {"boxes": np.array([[1.0, 1, 20, 20]])})
-    eight_byte_floats = struct.pack("<II", 9, 32)
-    overwrite(damaged, damaged.read_bytes().index(eight_byte_floats), struct.pack("<I", 73))  # no such type
+    overwrite(damaged, damaged.read_bytes().index(field), struct.pack("<I", 73))
     with pytest.raises(InputError, match=r"damaged\.mat"):
         read_proposal_file(damaged)
     assert read_proposal_file(sound).images[0].boxes.tolist() == [[1, 1, 20, 20]]
@@ -43,3 +45,17 @@ def test_a_damaged_workbook_is_refused(tmp_path, damage):
     overwrite(path, places[damage], b"\x07")
     with pytest.raises(InputError, match=r"tags\.xlsx is not a readable Excel workbook"):
         read_table(path, NameIndex(["a.jpg"]))
+
+
+@pytest.mark.parametrize(
+    "opcode", [b"r\xff\xff\xff\x01", b"\x96" + struct.pack("<Q", 2**29)], ids=["memo", "bytearray"]
+)
+def test_a_few_bytes_of_a_pickle_cannot_fill_the_memory(tmp_path, opcode):
+    (tmp_path / "boxes.pkl").write_bytes(b"\x80\x05K\x01" + opcode + b".")
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"boxes\.pkl"):
+            read_proposal_file(tmp_path / "boxes.pkl")
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()

@@ -116,6 +116,7 @@ def test_a_folder_that_links_to_itself_is_listed_once(tmp_path):
 def test_names_and_tags_cannot_lead_outside_the_output_folders(tmp_path, layout):
     work = tmp_path / "a/b/c"
     photos = make_images(work / "photos", ["one.jpg", "two.jpg"])
+    make_images(tmp_path / "a/b", ["one.jpg"])  # where the first row leads, if its name is taken for a path
     (work / "tags.csv").write_text(f"image,label\n../../one.jpg,../../up\n/x/two.jpg,{tmp_path}/absolute\n")
     before = set(tmp_path.rglob("*"))
     run = fit(photos, work / "run", "--tags", work / "tags.csv")

@@ -1,6 +1,5 @@
-# The default recipe with several heads, whose mistakes partly cancel, and with mirror images at test.
+# The default recipe with several heads, whose mistakes partly cancel.
 _BASE_: default.yaml
 WSOD:
-  TEST_FLIP: True
   HEAD:
-    COUNT: 3
+    COUNT: 5

@@ -35,8 +35,8 @@ class _Array(np.ndarray):
 
 
 def _from_buffer(data: bytes | str, kind: _DataType, shape: tuple = (), order: Any = "C") -> np.ndarray:
-    content = data.encode("latin1") if isinstance(data, str) else data  # as Python 2 wrote bytes
-    return np.frombuffer(content, kind.plain).reshape(shape, order=order).view(_Array)
+    content = data.encode("latin1") if isinstance(data, str) else memoryview(data)  # as Python 2 wrote bytes
+    return np.frombuffer(bytearray(content), kind.plain).reshape(shape, order=order).view(_Array)
 
 
 _STAND_INS = {
@@ -52,7 +52,14 @@ _STAND_INS = {
 }
 
 
-class ArrayUnpickler(pickle.Unpickler):
+class ArrayUnpickler(pickle._Unpickler):
+    """The one in Python, since five bytes make the compiled one fill gigabytes with its memo.
+
+    A bytearray is read like bytes, which take no more memory than the file holds.
+    """
+
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]}
+
     def find_class(self, module: str, name: str) -> Any:
         key = module.replace("._core", ".core"), name
         if key not in _STAND_INS:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import pickle
 import struct
 import threading
@@ -29,6 +30,7 @@ DAMAGE = (
     EOFError,
     LookupError,
     MemoryError,
+    NameError,
     OSError,
     RuntimeError,
     TypeError,
@@ -81,7 +83,8 @@ def read_pickle(path: Path) -> Any:
     ARRAY_FILE.check_file(path)
     with path.open("rb") as file:
         try:
-            return ArrayUnpickler(file, encoding="latin1").load()
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:  # no read asks for more than is there
+                return ArrayUnpickler(content, encoding="latin1").load()
         except DAMAGE as error:
             raise InputError(f"{path} cannot be read: {error}") from error
 
