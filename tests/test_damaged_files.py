@@ -21,7 +21,7 @@ def overwrite(path, position, new):
 
 # The eight bytes of a number's type and size, which crash SciPy; those of an array's class and flags.
 @pytest.mark.parametrize("field", [struct.pack("<II", 9, 32), struct.pack("<II", 6, 0)], ids=["type", "class"])
-def test_a_matlab_file_with_an_unknown_code_is_refused_and_the_next_is_read(tmp_path, field):
+def test_a_matlab_file_with_an_unknown_code_is_refused_and_the_next_is_read(tmp_path, capfd, field):
     sound, damaged = tmp_path / "sound.mat", tmp_path / "damaged.mat"
     for path in (sound, damaged):
         scipy.io.savemat(path, {"boxes": np.array([[1.0, 1, 20, 20]])})
@@ -29,6 +29,7 @@ def test_a_matlab_file_with_an_unknown_code_is_refused_and_the_next_is_read(tmp_
     with pytest.raises(InputError, match=r"damaged\.mat"):
         read_proposal_file(damaged)
     assert read_proposal_file(sound).images[0].boxes.tolist() == [[1, 1, 20, 20]]
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize("damage", ["encrypted", "unknown compression", "broken stream"])

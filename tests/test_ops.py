@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes
+from helpers import INSTANT_FAST_RCNN, config
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from torch.testing import assert_close
 from torchvision.ops import batched_nms, roi_align, roi_pool
 
+from wccn_sgwsod.modeling.roi_heads.pooler import QuickPooler
 from wccn_sgwsod.modeling.roi_heads.scene import Scene, clone_seed, mirror_scene, paste_seed, plain_cells
 from wccn_sgwsod.modeling.seeds import Seeds, pack_masks
 from wccn_sgwsod.ops import class_maps
@@ -148,6 +152,22 @@ def test_voting_and_nested_boxes_by_hand():
     assert found.pred_boxes.tensor == approx(torch.tensor([[2, 0, 102, 100], half_in, part, part]))
     assert found.scores.tolist() == approx([0.8, 0.6 * (1 - 0.5 * 0.5**2), 0.5, 0.35])
     assert found.pred_classes.tolist() == [0, 0, 1, 0]
+
+
+@given(st.integers(0, 999))
+def test_voted_boxes_stay_inside_the_image(seed):
+    scores = torch.rand(30, 2, generator=torch.Generator().manual_seed(seed))
+    scored = ScoredBoxes(torch.tensor([[0.0, 0, 500, 375]] * 30), scores)
+    found = detect(scored, (375, 500), DetectionRules(0, 0.5, 100, voting=True))
+    assert (found.pred_boxes.tensor <= scored.boxes[0]).all()
+
+
+@pytest.mark.parametrize("kind", ["ROIAlignV2", "ROIPool"])
+def test_the_quick_pooler_agrees_with_detectron2s_on_a_batch(kind):
+    cfg = config(INSTANT_FAST_RCNN, MODEL__ROI_BOX_HEAD__POOLER_TYPE=kind)
+    maps = torch.rand(3, 4, 7, 9, generator=torch.Generator().manual_seed(0))
+    boxes = [Boxes(random_boxes(seed, 5, (112, 144))[:count]) for seed, count in enumerate((5, 0, 2))]
+    assert_close(QuickPooler(cfg, 16)([maps], boxes), ROIPooler(5, [1 / 16], 1, kind)([maps], boxes))
 
 
 @given(st.integers(0, 999), st.integers(1, 5))

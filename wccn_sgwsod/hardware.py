@@ -26,7 +26,7 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    """The context for large layers. Boxes, scores and losses are computed outside it, in float32."""
+    """The context for large layers. Boxes, scores and losses must stay in float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(precision, device))
 
 

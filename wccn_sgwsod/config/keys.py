@@ -24,7 +24,7 @@ def _add_data(wsod: CfgNode) -> None:
     wsod.FORMAT_VERSION = FORMAT_VERSION
     wsod.CLASS_NAMES = []  # filled in from the training data, with MODEL.ROI_HEADS.NUM_CLASSES
     wsod.LABEL_SELECTION = "best"  # pseudo labels: each tag's "best" box, or several by "voting"
-    wsod.WEIGHTS_FINGERPRINT = ""  # filled in: a hash of the local files of weights that training starts from
+    wsod.WEIGHTS_FINGERPRINT = ""  # filled in: a hash of the files of weights that training starts from
     wsod.PSEUDO_LABELS = ""  # the COCO file that Fast R-CNN trains on
     wsod.PSEUDO_LABEL_THRESHOLD = 0.0  # it leaves out the boxes that score less, but for each tag's best
 

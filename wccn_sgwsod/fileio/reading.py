@@ -2,17 +2,15 @@
 
 import hashlib
 import json
+import lzma
 import mmap
 import pickle
 import struct
-import threading
 import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import loky
-import scipy.io
 import torch
 import yaml
 
@@ -20,7 +18,6 @@ from ..errors import InputError
 from ..limits import ARRAY_FILE, CONFIG_FILE, CONFIG_VALUES, JSON_FILE, TABLE_FILE
 from .pickles import ArrayUnpickler
 
-_MAT_TURN = threading.Lock()
 # What the decoders of binary files raise on a damaged one.
 DAMAGE = (
     pickle.UnpicklingError,
@@ -35,6 +32,7 @@ DAMAGE = (
     RuntimeError,
     TypeError,
     ValueError,
+    lzma.LZMAError,
     struct.error,
     zlib.error,
 )
@@ -96,21 +94,3 @@ def read_torch(path: Path) -> Any:
         return torch.load(path, "cpu", weights_only=True)
     except DAMAGE as error:
         raise InputError(f"{path} is damaged, or holds more than tensors and plain values") from error
-
-
-def read_mat(path: Path) -> dict[str, Any]:
-    """A MATLAB file's variables, with structs as dicts and no axis of length 1.
-
-    SciPy's reader crashes on some damaged files, so it has a process of its own, and one file at a time.
-    """
-    ARRAY_FILE.check_file(path)
-    try:
-        with _MAT_TURN:
-            reader = loky.get_reusable_executor(max_workers=1)
-            return reader.submit(scipy.io.loadmat, path.absolute(), simplify_cells=True).result()
-    except loky.BrokenProcessPool as error:
-        raise InputError(f"{path} cannot be read as a MATLAB file: it is damaged, or too large for memory") from error
-    except NotImplementedError as error:
-        raise InputError(f"{path} is in MATLAB's 7.3 format; save it again with -v7") from error
-    except (scipy.io.matlab.MatReadError, *DAMAGE) as error:
-        raise InputError(f"{path} cannot be read as a MATLAB file: {error}") from error

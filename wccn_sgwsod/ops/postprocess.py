@@ -1,4 +1,4 @@
-"""From a weak head's boxes and score matrix to detections and to pseudo labels."""
+"""From scored boxes to detections and to pseudo labels."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class DetectionRules(NamedTuple):
 def _vote(boxes: Tensor, rows: Tensor, scores: Tensor) -> Tensor:
     """Each of K `rows` as the mean of the R boxes that agree with it, weighted by the squares of K x R scores."""
     weights = scores.clamp(min=1e-12).square() * (box_iou(boxes[rows], boxes) > _VOTING_IOU)
-    return weighted_mean_box(boxes, weights)
+    return torch.minimum(weighted_mean_box(boxes, weights), boxes.amax(dim=0))  # a rounded mean may pass the edge
 
 
 def _nesting(boxes: Tensor, others: Tensor) -> Tensor:
@@ -48,7 +48,8 @@ def _nesting(boxes: Tensor, others: Tensor) -> Tensor:
 def lower_nested(found: Instances, rules: DetectionRules) -> Instances:
     """Lower the score of each box that lies in or around a better one of its class, and apply the threshold.
 
-    Such a box is mostly a part or a group, and its IoU with the object is too low for suppression.
+    Such a box is mostly a part or a group, and its IoU with the object is too low for suppression. The boxes
+    come and go best first.
     """
     if rules.nested_penalty and len(found):
         boxes, classes = found.pred_boxes.tensor, found.pred_classes

@@ -9,7 +9,8 @@ import numpy as np
 from detectron2.structures import BoxMode
 
 from ..errors import InputError
-from ..fileio.reading import read_mat, read_pickle
+from ..fileio.matlab import read_mat
+from ..fileio.reading import read_pickle
 from ..limits import PROPOSALS
 from ..ops.boxes import Size
 from ..version import FORMAT_KEY, check_format

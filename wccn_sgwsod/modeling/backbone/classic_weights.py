@@ -14,7 +14,8 @@ from torch import Tensor
 from torchvision.models import AlexNet_Weights
 
 from ...errors import InputError
-from ...fileio.reading import read_mat, read_torch
+from ...fileio.matlab import read_mat
+from ...fileio.reading import read_torch
 from .pretrained import local_weights
 
 TORCHVISION_MEAN, TORCHVISION_STD = 255 * torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])
