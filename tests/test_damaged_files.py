@@ -1,7 +1,9 @@
 """What fuzzing found: a damaged file gives a message that names it, never a crash or a traceback."""
 
 import struct
+import time
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import openpyxl
@@ -11,6 +13,7 @@ import scipy.io
 from wccn_sgwsod.data.names import NameIndex
 from wccn_sgwsod.data.tables import read_table
 from wccn_sgwsod.errors import InputError
+from wccn_sgwsod.fileio import matlab
 from wccn_sgwsod.proposals.importers import read_proposal_file
 
 
@@ -21,11 +24,15 @@ def overwrite(path, position, new):
 
 # The eight bytes of a number's type and size, which crash SciPy; those of an array's class and flags.
 @pytest.mark.parametrize("field", [struct.pack("<II", 9, 32), struct.pack("<II", 6, 0)], ids=["type", "class"])
-def test_a_matlab_file_with_an_unknown_code_is_refused_and_the_next_is_read(tmp_path, capfd, field):
+def test_a_matlab_file_with_an_unknown_code_is_refused_and_the_next_is_read(tmp_path, capfd, monkeypatch, field):
+    monkeypatch.setattr(matlab, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(matlab, "_reader", cache(matlab._reader.__wrapped__))
     sound, damaged = tmp_path / "sound.mat", tmp_path / "damaged.mat"
     for path in (sound, damaged):
         scipy.io.savemat(path, {"boxes": np.array([[1.0, 1, 20, 20]])})
     overwrite(damaged, damaged.read_bytes().index(field), struct.pack("<I", 73))
+    read_proposal_file(sound)
+    time.sleep(0.8)  # the idle worker quits
     with pytest.raises(InputError, match=r"damaged\.mat"):
         read_proposal_file(damaged)
     assert read_proposal_file(sound).images[0].boxes.tolist() == [[1, 1, 20, 20]]

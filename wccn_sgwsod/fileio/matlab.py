@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..limits import ARRAY_FILE
 from .reading import DAMAGE
 
+_IDLE_SECONDS = 10
 _TURN = threading.Lock()  # one file at a time, so that a crash is laid to the right one
 
 
@@ -21,7 +22,7 @@ def _reader() -> loky.ProcessPoolExecutor:
     """It prints no crash dump, imports nothing from the current folder, and leaves Ctrl-C to its parent."""
     environment = {"PYTHONFAULTHANDLER": "", "PYTHONSAFEPATH": "1"}
     return loky.ProcessPoolExecutor(
-        1, timeout=10, env=environment, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+        1, timeout=_IDLE_SECONDS, env=environment, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
     )
 
 
@@ -31,6 +32,7 @@ def read_mat(path: Path) -> dict[str, Any]:
     with _TURN:
         content = _reader().submit(scipy.io.loadmat, path.absolute(), simplify_cells=True)
         try:
+            _reader().submit(int)  # loky notices the crash of a restarted worker only once another task has come
             return content.result()
         except loky.BrokenProcessPool as error:
             _reader.cache_clear()
