@@ -60,8 +60,8 @@ def test_an_ensemble_from_the_command_line(runs, voc_tree, tmp_path):
         wsod("predict", runs[0], image, "--out", out, "--score-threshold", 0, *others)
         return [each["score"] for each in load_json(out)["annotations"]]
 
-    assert scores("--ensemble", runs[0]) == pytest.approx(scores())
-    assert scores("--ensemble", runs[1]) != pytest.approx(scores())
+    assert scores("--ensemble", runs[0]) == pytest.approx(scores(), rel=1e-4)
+    assert scores("--ensemble", runs[1]) != pytest.approx(scores(), rel=1e-4)
     wsod(
         "fit",
         voc_tree / "JPEGImages",

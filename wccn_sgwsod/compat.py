@@ -2,6 +2,8 @@
 
 import logging
 
+from detectron2.config import CfgNode
+
 # Config keys that 0.6 does not know. A run's config leaves them out unless they are changed, so it opens on both.
 MAIN_ONLY_KEYS = (
     "FLOAT32_PRECISION",
@@ -19,3 +21,11 @@ MAIN_ONLY_KEYS = (
 def silence_telemetry_traceback() -> None:
     """The iopath that 0.6 pins logs a harmless traceback for the first file that each path manager opens."""
     logging.getLogger("iopath.common.file_io").addFilter(lambda record: "telemetry" not in record.getMessage())
+
+
+def schedule_config(cfg: CfgNode) -> CfgNode:
+    """Main divides by BASE_LR to shape a schedule. The rates themselves are the optimiser's, so zero stays zero."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.SOLVER.BASE_LR = cfg.SOLVER.BASE_LR or 1.0
+    return cfg

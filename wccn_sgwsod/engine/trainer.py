@@ -17,6 +17,7 @@ from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 
 from ..checkpoint import FINAL_CHECKPOINT, PERIODIC_CHECKPOINTS, StrictCheckpointer, read_checkpoint
+from ..compat import schedule_config
 from ..config import choose, with_classes
 from ..data.analyzer import ImageAnalyzer
 from ..data.cache import ImageCache
@@ -186,7 +187,7 @@ class Trainer(DefaultTrainer):
         mapper = WeakMapper(stage.cfg, self.cache, is_train=True, with_proposals=is_last)
         self.data_loader = training_batches(stage.cfg, records, mapper, self.seed + stage.iterations.start, steps_done)
         self.optimizer = self.build_optimizer(stage.cfg, self.model.train())
-        self.scheduler = self.build_lr_scheduler(stage.cfg, self.optimizer)
+        self.scheduler = self.build_lr_scheduler(schedule_config(stage.cfg), self.optimizer)
         if steps_done and self._resumed_optimizer:
             self.optimizer.load_state_dict(self._resumed_optimizer)
         self._resumed_optimizer = None
